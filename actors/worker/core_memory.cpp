@@ -8,6 +8,8 @@
 namespace podsim {
 
 Bytes& Slot::on(int core) {
+  const std::size_t in_a_run = cores.empty() ? 0 : core - cores.front();
+  if (in_a_run < cores.size() && cores[in_a_run] == core) return values[in_a_run];
   const auto found = std::lower_bound(cores.begin(), cores.end(), core);
   if (found == cores.end() || *found != core) fail(ErrorCode::internal, "{} is not on core {}", cost.what, core);
   return values[found - cores.begin()];

@@ -38,7 +38,10 @@ void WorkerMachine::on(Address /*from*/, Load& load) {
   ++compiles_;
 }
 
-void WorkerMachine::on(Address /*from*/, Unload& unload) { programs_.erase(unload.entry); }
+void WorkerMachine::on(Address /*from*/, Unload& unload) {
+  programs_.erase(unload.entry);
+  launches_of_program_.erase(unload.entry);
+}
 
 void WorkerMachine::on(Address /*from*/, Start& start) {
   const LaunchId launch = last_started_ = start.launch;

@@ -73,6 +73,7 @@ class WorkerMachine : public Machine {
   void on(Address from, protocol::FeedCredit& credit);
   void prepare_run(Task& task);
   void reserve_hbm(Task& task);
+  std::vector<protocol::CoreStart> hand_out_arguments(Task& task);
   void begin_run(Task& task);
   void finish_run(Task& task);
   void serve_feeds(int core);
@@ -94,6 +95,7 @@ class WorkerMachine : public Machine {
   protocol::Discovered discovered_;
   std::set<int> stalled_hosts_;
   std::unordered_map<std::uint64_t, std::shared_ptr<const LoadedProgram>> programs_;
+  std::unordered_map<std::uint64_t, std::uint64_t> launches_of_program_;
   std::set<std::string> warned_of_temporaries_;
   std::uint64_t compiles_ = 0;
 

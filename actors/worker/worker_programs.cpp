@@ -1,30 +1,15 @@
 // The worker's launches of programs.
 #include <algorithm>
+#include <bit>
 
 #include "base/fail.h"
+#include "compiler/code.h"
+#include "worker/equal_arrays.h"
 #include "worker/worker_machine.h"
 
 namespace podsim {
 
 using namespace protocol;
-
-namespace {
-
-// Marks the arguments that several cores hold in the very same memory.
-void mark_shared(std::vector<CoreStart>& cores) {
-  if (cores.size() < 2) return;
-  std::vector<const std::byte*> addresses(cores.size());
-  for (std::size_t i = 0; i < cores.front().arguments.size(); ++i) {
-    for (std::size_t core = 0; core < cores.size(); ++core) addresses[core] = cores[core].arguments[i].bytes.data();
-    std::sort(addresses.begin(), addresses.end());
-    for (CoreStart& core : cores) {
-      const auto [first, last] = std::equal_range(addresses.begin(), addresses.end(), core.arguments[i].bytes.data());
-      core.arguments[i].shared = last - first > 1;
-    }
-  }
-}
-
-}  // namespace
 
 void WorkerMachine::prepare_run(Task& task) {
   const Start& start = task.start;
@@ -118,26 +103,44 @@ void WorkerMachine::reserve_hbm(Task& task) {
   }
 }
 
-void WorkerMachine::begin_run(Task& task) {
-  reserve_hbm(task);
+std::vector<CoreStart> WorkerMachine::hand_out_arguments(Task& task) {
+  const std::vector<ProgramRun::Core>& cores = task.run->cores();
   const std::vector<Shape>& parameters = task.run->program().plan->parameters;
   std::vector<CoreStart> starts;
-  starts.reserve(task.cores.size());
-  for (const ProgramRun::Core& core : task.run->cores()) {
-    CoreStart& start = starts.emplace_back(CoreStart{core.ordinal, core.rank});
-    start.arguments.reserve(parameters.size());
-    for (const std::vector<SlotRef>& slots : task.inputs[core.part]) {
-      const SlotRef& slot = slots[slots.size() == 1 ? 0 : core.place];
-      Bytes& bytes = slot->on(core.ordinal);
-      if (bytes.size() != parameters.at(start.arguments.size()).byte_size()) {
-        fail(ErrorCode::internal, "{} does not fit parameter {}", slot->cost.what, start.arguments.size());
-      }
+  starts.reserve(cores.size());
+  for (const ProgramRun::Core& core : cores) {
+    starts.emplace_back(CoreStart{core.ordinal, core.rank}).arguments.reserve(parameters.size());
+  }
+  // Replicas that were made apart would stay apart for ever. Once merged they stay merged, so a rare look will do.
+  const bool compares_all = std::has_single_bit(++launches_of_program_[task.start.entry]);
+  std::vector<Bytes*> arrays(cores.size());
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    const auto slot_of = [&](const ProgramRun::Core& core) -> const SlotRef& {
+      const std::vector<SlotRef>& slots = task.inputs[core.part].at(i);
+      return slots[slots.size() == 1 ? 0 : core.place];
+    };
+    const std::size_t size = parameters[i].byte_size();
+    std::ranges::transform(cores, arrays.begin(), [&](const ProgramRun::Core& core) {
+      Slot& slot = *slot_of(core);
+      Bytes& array = slot.on(core.ordinal);
+      if (array.size() != size) fail(ErrorCode::internal, "{} does not fit parameter {}", slot.cost.what, i);
+      return &array;
+    });
+    // Each core makes its own copy of a tiny array, such as the count of steps on which an optimiser's update depends.
+    if (compares_all || size <= Code::tiny_bytes) merge_equal(arrays);
+    const bool shared = are_mostly_shared(arrays);
+    for (std::size_t core = 0; core < cores.size(); ++core) {
       // Nobody else can read a buffer that has been released, so the core may reuse its memory.
-      start.arguments.push_back({slot.use_count() == 1 ? std::move(bytes) : bytes});
+      const bool is_released = slot_of(cores[core]).use_count() == 1;
+      starts[core].arguments.push_back({is_released ? std::move(*arrays[core]) : *arrays[core], shared});
     }
   }
-  mark_shared(starts);
+  return starts;
+}
 
+void WorkerMachine::begin_run(Task& task) {
+  reserve_hbm(task);
+  std::vector<CoreStart> starts = hand_out_arguments(task);
   std::map<int, Begin> by_host;
   for (CoreStart& start : starts) by_host[placement_.host_of(start.core)].cores.push_back(std::move(start));
   for (auto& [host, begin] : by_host) {

@@ -28,6 +28,38 @@ TEST_F(Variables, AMirroredValueCrossesToEachProcessOnceAndIsChargedToEachCore) 
   EXPECT_EQ(pod.status().variables.at(0).name, "weights");
 }
 
+TEST_F(Variables, AnUpdateThatCountsStepsIsStillMadeOnceAProcessInLaterLaunches) {
+  const Variable count = replicas.variable("count", number(0));
+  const Variable weights = replicas.variable("weights", Tensor::full(Shape(DType::f32, {256}), 1));
+  const auto step = [&](Scope& scope, const Ops&) {
+    scope[count].assign_add(scope.constant(number(1)));
+    scope[weights].assign(scope[weights].read() * scope[count].read());
+    return Ops{};
+  };
+
+  for (int launch = 0; launch < 3; ++launch) replicas.replicate(step, {});
+
+  const std::vector<Tensor> copies = weights.read_each().get();
+  EXPECT_THAT(copies, Each(Tensor::full(Shape(DType::f32, {256}), 6)));
+  EXPECT_TRUE(copies[0].bytes().same_memory(copies[3].bytes()));
+}
+
+TEST_F(Variables, EqualCopiesThatWereMadeApartComeToShareMemory) {
+  const Variable weights = replicas.variable("weights", counting({256}));
+  const auto by_host = [&](Scope& scope, const Ops&) {
+    scope[weights].assign(scope[weights].read() + ops::floor(own_number(scope) / 4));
+    return Ops{};
+  };
+  const auto twice = [&](Scope& scope, const Ops&) { return Ops{scope[weights].read() * 2}; };
+
+  replicas.replicate(by_host, {});
+  const std::vector<Tensor> results = replicas.replicate(twice, {}).per_replica(0).get();
+
+  EXPECT_EQ(results[3].values<float>()[5], 10);
+  EXPECT_EQ(results[4].values<float>()[5], 12);
+  EXPECT_TRUE(results[0].bytes().same_memory(results[3].bytes()));
+}
+
 TEST_F(Variables, GoWithTheirLastHandle) {
   replicas.variable("weights", counting({256, 256}));
 
