@@ -9,4 +9,4 @@ if(CMAKE_BUILD_TYPE STREQUAL "Release")
 endif()
 
 add_library(podsim_tensorflow STATIC ${sources})
-target_link_libraries(podsim_tensorflow PUBLIC podsim_runtime PRIVATE external::leveldb protobuf::libprotobuf)
+target_link_libraries(podsim_tensorflow PUBLIC podsim_runtime PRIVATE external::snappy protobuf::libprotobuf)

@@ -34,10 +34,10 @@ target_include_directories(instrumented SYSTEM PUBLIC ${root}/build/generated)
 target_link_libraries(instrumented PUBLIC
   ${root}/build/schema/libpodsim_schema.a ${root}/build/runtime/tensorflow/libpodsim_tensorflow.a
   ${root}/build/runtime/libpodsim_runtime.a
-  Boost::headers CapnProto::capnp external::dnnl external::leveldb external::xxhash external::zip fmt::fmt gomp hwy::hwy
+  Boost::headers CapnProto::capnp external::dnnl external::snappy external::xxhash external::zip fmt::fmt gomp hwy::hwy
   nlohmann_json::nlohmann_json protobuf::libprotobuf ZLIB::ZLIB)
 
-foreach(name hlo tensor_file tensorflow wire)
+foreach(name checkpoint hlo tensor_file tensorflow wire)
   add_executable(${name}_fuzzer ${name}_fuzzer.cpp)
   target_link_options(${name}_fuzzer PRIVATE -fsanitize=fuzzer)
   target_link_libraries(${name}_fuzzer PRIVATE instrumented)

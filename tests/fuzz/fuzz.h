@@ -17,6 +17,15 @@ void read(std::string_view bytes);  // Each fuzzer has its own.
   std::abort();
 }
 
+template <typename Action>
+void allow_refusal(const Action& action) {
+  try {
+    action();
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::internal) report(error.what());
+  }
+}
+
 // For what must succeed once the input has been accepted.
 template <typename Check>
 void insist(const char* claim, const Check& check) {
@@ -32,10 +41,6 @@ void insist(const char* claim, const Check& check) {
 
 // NOLINTNEXTLINE(readability-identifier-naming): libFuzzer's name.
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
-  try {
-    podsim::fuzz::read({reinterpret_cast<const char*>(data), size});
-  } catch (const podsim::Error& error) {
-    if (error.code() == podsim::ErrorCode::internal) podsim::fuzz::report(error.what());
-  }
+  podsim::fuzz::allow_refusal([&] { podsim::fuzz::read({reinterpret_cast<const char*>(data), size}); });
   return 0;
 }

@@ -2,18 +2,16 @@
 
 #include <formats/tensorflow.pb.h>
 #include <google/protobuf/io/coded_stream.h>
-#include <leveldb/env.h>
-#include <leveldb/options.h>
-#include <leveldb/table.h>
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
-#include <memory>
 
 #include "base/fail.h"
 #include "base/files.h"
 #include "tensorflow/formats/crc32c.h"
 #include "tensorflow/formats/graph_reader.h"
+#include "tensorflow/formats/table.h"
 
 namespace podsim::tensorflow {
 namespace {
@@ -38,41 +36,6 @@ std::optional<fs::path> latest_in(const fs::path& folder) {
     if (has_index(prefix)) return prefix;
   }
   return std::nullopt;
-}
-
-// The footer has no checksum, and LevelDB would allocate whatever sizes it gives.
-bool footer_is_sound(std::string_view index) {
-  constexpr int footer_size = 48;
-  if (index.size() < footer_size) return false;
-  google::protobuf::io::CodedInputStream footer(reinterpret_cast<const std::uint8_t*>(index.end() - footer_size),
-                                                footer_size);
-  for (int field = 0; field < 4; ++field) {  // The offset and the size of two blocks.
-    std::uint64_t value = 0;
-    if (!footer.ReadVarint64(&value) || value > index.size()) return false;
-  }
-  return true;
-}
-
-leveldb::Status read_table(const fs::path& path, std::map<std::string, std::string>& entries) {
-  const Bytes bytes = read_file(path);
-  if (!footer_is_sound(bytes.text())) return leveldb::Status::Corruption("it has no footer");
-  leveldb::RandomAccessFile* opened_file = nullptr;
-  leveldb::Status status = leveldb::Env::Default()->NewRandomAccessFile(path, &opened_file);
-  const std::unique_ptr<leveldb::RandomAccessFile> file(opened_file);
-  if (!status.ok()) return status;
-
-  leveldb::Options options;
-  options.paranoid_checks = true;
-  leveldb::Table* opened_table = nullptr;
-  status = leveldb::Table::Open(options, file.get(), bytes.size(), &opened_table);
-  const std::unique_ptr<leveldb::Table> table(opened_table);
-  if (!status.ok()) return status;
-
-  leveldb::ReadOptions reading;
-  reading.verify_checksums = true;
-  const std::unique_ptr<leveldb::Iterator> row(table->NewIterator(reading));
-  for (row->SeekToFirst(); row->Valid(); row->Next()) entries[row->key().ToString()] = row->value().ToString();
-  return row->status();
 }
 
 // A number in an encoding that sorts as numbers do: n bytes, big-endian, whose first n bits are ones. -1 is 0x7F.
@@ -113,6 +76,19 @@ void place(const Tensor& piece, const Dims& starts, const Dims& dims, std::byte*
   }
 }
 
+struct Piece {
+  Tensor values;
+  Dims starts;
+};
+
+bool overlap(const Piece& first, const Piece& second) {
+  for (std::size_t axis = 0; axis < first.starts.size(); ++axis) {
+    const auto end = [&](const Piece& piece) { return piece.starts[axis] + piece.values.dims()[axis]; };
+    if (std::max(first.starts[axis], second.starts[axis]) >= std::min(end(first), end(second))) return false;
+  }
+  return true;
+}
+
 Shape shape_of(const formats::BundleEntryProto& entry, const std::string& key) {
   const std::optional<DType> dtype = dtype_from_number(entry.dtype());
   if (!dtype) fail(ErrorCode::unimplemented, "the checkpoint's '{}' has a type that podsim lacks", key);
@@ -137,8 +113,11 @@ std::optional<fs::path> Checkpoint::find(const fs::path& path) {
 }
 
 Checkpoint::Checkpoint(fs::path prefix) : prefix_(std::move(prefix)) {
-  if (const leveldb::Status status = read_table(index_of(prefix_), entries_); !status.ok()) {
-    fail_damaged(fmt::format("its index cannot be read ({})", status.ToString()));
+  const Bytes index = read_file(index_of(prefix_));
+  try {
+    entries_ = parse_table(index.text());
+  } catch (const Error& error) {
+    fail_damaged(fmt::format("its index cannot be read ({})", error.what()));
   }
   formats::BundleHeaderProto header;
   if (!entries_.contains("") || !header.ParseFromString(entries_[""])) fail_damaged("its index has no header");
@@ -212,10 +191,11 @@ Tensor Checkpoint::read_piece(const formats::BundleEntryProto& entry, const std:
 
 Tensor Checkpoint::join_slices(const formats::BundleEntryProto& whole, const std::string& key) {
   const Shape shape = shape_of(whole, key);
-  std::vector<std::pair<Tensor, Dims>> pieces;
+  std::vector<Piece> pieces;
   std::size_t covered = 0;
   for (const formats::BundleEntryProto::Slice& slice : whole.slices()) {
-    auto& [piece, starts] = pieces.emplace_back(read_piece(entry(slice_key(key, slice)), key), Dims());
+    Piece next{read_piece(entry(slice_key(key, slice)), key)};
+    auto& [piece, starts] = next;
     bool inside =
         piece.dtype() == shape.dtype() && piece.shape().rank() == shape.rank() && slice.extent_size() == shape.rank();
     for (int axis = 0; inside && axis < shape.rank(); ++axis) {
@@ -223,7 +203,11 @@ Tensor Checkpoint::join_slices(const formats::BundleEntryProto& whole, const std
       inside = starts[axis] >= 0 && starts[axis] <= shape.dim(axis) - piece.dims()[axis];
     }
     if (!inside) fail_damaged(fmt::format("a slice of '{}' lies outside it", key));
+    if (std::ranges::any_of(pieces, [&](const Piece& earlier) { return overlap(earlier, next); })) {
+      fail_damaged(fmt::format("the slices of '{}' overlap", key));
+    }
     covered += piece.bytes().size();
+    pieces.push_back(std::move(next));
   }
   if (covered != shape.byte_size()) fail_damaged(fmt::format("the slices of '{}' do not add up to {}", key, shape));
 

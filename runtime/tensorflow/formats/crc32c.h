@@ -5,7 +5,7 @@
 
 namespace podsim::tensorflow {
 
-// The Castagnoli checksum, masked as checkpoints store it. LevelDB has one too, but does not export it.
+// The Castagnoli checksum, masked as checkpoints store it.
 std::uint32_t masked_crc32c(std::string_view bytes);
 
 }  // namespace podsim::tensorflow
