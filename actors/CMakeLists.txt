@@ -13,7 +13,7 @@ add_library(podsim_actors STATIC ${machines} ${carriers} ${client})
 target_include_directories(podsim_actors PUBLIC .)
 target_link_libraries(podsim_actors
   PUBLIC podsim_schema
-  PRIVATE podsim_tensorflow Boost::headers external::caf_core external::caf_io external::caf_openssl external::xxhash
+  PRIVATE podsim_tensorflow Boost::headers external::caf_core external::caf_io external::xxhash
           nlohmann_json::nlohmann_json OpenSSL::SSL spdlog::spdlog ${CMAKE_DL_LIBS})
 
 # What applications link: every layer in one shared library, of which they see the public headers alone.

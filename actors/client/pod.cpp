@@ -111,7 +111,7 @@ struct PodState {
     }
     const std::filesystem::path credentials = folder ? folder->credentials() : "";
     const int threads = settings.in_process ? count_cpus() : 1;
-    node.emplace(NodeOptions{threads, credentials, listens});
+    node.emplace(NodeOptions{threads, credentials, listens, settings.workers});
     coordinator.emplace(*node, settings, [this](protocol::Message& order) { obey(order); });
 
     Endpoint endpoint = listens ? Endpoint::parse(options.listen) : Endpoint();
@@ -136,9 +136,9 @@ struct PodState {
   void join(const std::string& pod) {
     name = pod;
     const PodAddress address = address_of(pod);
-    knock(address.coordinator, address.credentials);  // CAF would wait for ever for one that is frozen.
     node.emplace(NodeOptions{1, address.credentials, address.spans_machines});
-    client.emplace(*node, node->connect(address.coordinator), session, address.credentials, nullptr);
+    const Actor found = node->connect(address.coordinator, call_coordinator(address.coordinator, address.credentials));
+    client.emplace(*node, found, session, address.credentials, nullptr);
     session->await_welcome({});
   }
 

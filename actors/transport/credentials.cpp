@@ -8,6 +8,7 @@
 
 #include <cstring>
 #include <memory>
+#include <random>
 
 #include "base/descriptor.h"
 #include "base/fail.h"
@@ -25,7 +26,9 @@ constexpr int days_valid = 3650;
 
 bool sign_itself(X509* certificate, EVP_PKEY* key) {
   X509_NAME* name = X509_get_subject_name(certificate);
-  const auto* subject = reinterpret_cast<const unsigned char*>("podsim");
+  // OpenSSL looks a certificate up by its name, so each pod's has its own.
+  const std::string unique = fmt::format("podsim {:08x}", std::random_device()());
+  const auto* subject = reinterpret_cast<const unsigned char*>(unique.c_str());
   return X509_NAME_add_entry_by_txt(name, "CN", MBSTRING_ASC, subject, -1, -1, 0) == 1 &&
          X509_set_issuer_name(certificate, name) == 1 && ASN1_INTEGER_set(X509_get_serialNumber(certificate), 1) == 1 &&
          X509_gmtime_adj(X509_getm_notBefore(certificate), -seconds_a_day) != nullptr &&  // Clocks differ.

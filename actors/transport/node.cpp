@@ -1,5 +1,6 @@
 #include "transport/node.h"
 
+#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include <caf/actor_registry.hpp>
@@ -9,32 +10,37 @@
 #include <caf/deserializer.hpp>
 #include <caf/event_based_actor.hpp>
 #include <caf/io/middleman.hpp>
-#include <caf/openssl/manager.hpp>
-#include <caf/openssl/publish.hpp>
 #include <caf/policy/unprofiled.hpp>
 #include <caf/scheduler/coordinator.hpp>
 #include <caf/scoped_actor.hpp>
 #include <caf/send.hpp>
 #include <caf/serializer.hpp>
+#include <cstring>
 #include <mutex>
 #include <random>
 
 #include "base/fail.h"
 #include "machine/log.h"
 #include "protocol/stream.h"
+#include "transport/hand_over.h"
+#include "transport/secure_scribe.h"
+#include "transport/sockets.h"
 #include "transport/threads.h"
-#include "transport/tls_errors.h"
-
-#ifdef PODSIM_THREAD_SANITIZED
-#include <sanitizer/tsan_interface.h>
-#endif
 
 namespace podsim {
 
 // The one type of message that actors exchange.
 struct Parcel {
+  // A parcel may be moved on its way, but its words stay where they are, and so stand for it.
+  void hand_over() {
+    words = frame.words.data();
+    if (words != nullptr) podsim::hand_over(words);
+  }
+  void take_over() const { take_over_pointee(words); }
+
   Address from;
   protocol::Frame frame;
+  const void* words = nullptr;
 };
 
 namespace {
@@ -43,16 +49,19 @@ constexpr std::chrono::seconds connect_timeout{20};
 constexpr std::chrono::seconds heartbeat_interval{1};
 constexpr std::chrono::seconds silence_timeout{15};  // Longer than the coordinator's own, which gives better errors.
 
-// CAF orders a message's sender before its receiver, and an actor's turns one after another, with atomics in a library
-// that ThreadSanitizer cannot see into.
-#ifdef PODSIM_THREAD_SANITIZED
-char mailboxes;
-void hand_over() { __tsan_release(&mailboxes); }
-void take_over() { __tsan_acquire(&mailboxes); }
-#else
-void hand_over() {}
-void take_over() {}
-#endif
+constexpr int descriptors_to_start = 16;  // CAF's, Asio's and the listeners'.
+constexpr int descriptors_a_worker = 3;   // Control, tensors and its lifeline.
+
+// Without them CAF would abort, or exit without a word, and the last workers would wait for ever to be let in.
+void require_descriptors(int count) {
+  std::vector<Descriptor> trials(count);
+  for (Descriptor& trial : trials) {
+    trial = Descriptor(::eventfd(0, EFD_CLOEXEC));
+    if (trial) continue;
+    fail(ErrorCode::resource_exhausted, "cannot open the {} descriptors that this pod needs: {}; raise `ulimit -n`",
+         count, std::strerror(errno));
+  }
+}
 
 caf::error write_bytes(caf::serializer& sink, Bytes& bytes) {
   std::uint64_t size = bytes.size();
@@ -107,6 +116,7 @@ struct Policy : caf::policy::unprofiled {
   void external_enqueue(auto* thread, caf::resumable* actor) { central_enqueue(thread->parent(), actor); }
   void internal_enqueue(auto* thread, caf::resumable* actor) { central_enqueue(thread->parent(), actor); }
   void resume_job_later(auto* thread, caf::resumable* actor) { central_enqueue(thread->parent(), actor); }
+  void before_resume(auto* /*thread*/, caf::resumable* actor) { take_over(actor); }
   caf::resumable* dequeue(auto* thread) { return thread->parent()->data().queue.pop(); }
   void foreach_resumable(auto* /*thread*/, auto /*function*/) {}
   void foreach_central_resumable(auto* scheduler, auto function) {
@@ -115,12 +125,6 @@ struct Policy : caf::policy::unprofiled {
 };
 using Scheduler = caf::scheduler::coordinator<Policy>;
 
-struct TlsThreads : caf::thread_hook {
-  void init(caf::actor_system& /*system*/) override {}
-  void thread_started() override { keep_tls_errors_apart(); }
-  void thread_terminates() override {}
-};
-
 struct Config : caf::actor_system_config {
   explicit Config(const NodeOptions& options) {
     load<Scheduler>();
@@ -128,9 +132,7 @@ struct Config : caf::actor_system_config {
     set("logger.inline-output", true);
     if (options.credentials.empty()) return;
     add_message_type<Parcel>("podsim::Parcel");
-    add_thread_hook<TlsThreads>();
     load<caf::io::middleman>();
-    load<caf::openssl::manager>();
     module_factories.emplace_back([](caf::actor_system& system) { return new RandomNodeId(system); });
     set("middleman.workers", 0);
     set("middleman.app-identifiers", std::vector<std::string>{"podsim"});
@@ -138,29 +140,33 @@ struct Config : caf::actor_system_config {
       set("middleman.heartbeat-interval", caf::timespan(heartbeat_interval));
       set("middleman.connection-timeout", caf::timespan(silence_timeout));
     }
-    openssl_certificate = openssl_key = openssl_cafile = options.credentials.string();
   }
 };
 
+// What an actor did comes before its next turn, and before its node stops.
+void end_turn(caf::event_based_actor* self) {
+  hand_over(static_cast<caf::resumable*>(self));
+  hand_over(&self->system());
+}
+
 caf::behavior carry(caf::event_based_actor* self, Node::Handler given) {
   // An exception that escaped would end the actor without a word.
-  const auto handle = [handler = std::make_shared<Node::Handler>(std::move(given))](
+  const auto handle = [self, handler = std::make_shared<Node::Handler>(std::move(given))](
                           caf::actor_control_block* sender, Address from, protocol::Frame frame) {
     try {
       (*handler)(Actor(sender), from, std::move(frame));
     } catch (...) {
       log(LogLevel::error, "a message was dropped: {}", current_error().what());
     }
-    hand_over();
+    end_turn(self);
   };
   self->set_default_handler(caf::drop);
   self->set_error_handler([](caf::error&) {});
   self->set_down_handler([handle](caf::down_msg& down) {
-    take_over();
     handle(caf::actor_cast<caf::strong_actor_ptr>(down.source).get(), {}, protocol::encode(protocol::Gone{}));
   });
   return {[self, handle](Parcel& parcel) {
-    take_over();
+    parcel.take_over();
     handle(self->current_sender().get(), parcel.from, std::move(parcel.frame));
   }};
 }
@@ -169,7 +175,7 @@ caf::behavior carry(caf::event_based_actor* self, Node::Handler given) {
 
 // Between processes, the receiver decides who a parcel is from.
 caf::error inspect(caf::serializer& sink, Parcel& parcel) {
-  take_over();
+  parcel.take_over();
   std::uint64_t attachments = parcel.frame.attachments.size();
   caf::error problem = sink(attachments);
   if (!problem) problem = write_bytes(sink, parcel.frame.words);
@@ -186,7 +192,7 @@ caf::error inspect(caf::deserializer& source, Parcel& parcel) {
   for (; !problem && attachments > 0; --attachments) {
     problem = read_bytes(source, parcel.frame.attachments.emplace_back());
   }
-  hand_over();
+  parcel.hand_over();
   return problem;
 }
 
@@ -201,7 +207,7 @@ Actor::~Actor() {
 void Actor::send(const Actor& to, Address from, protocol::Frame frame, milliseconds delay) const {
   caf::mailbox_element_ptr element =
       caf::make_mailbox_element(block_, caf::make_message_id(), {}, Parcel{from, std::move(frame)});
-  hand_over();
+  element->content().get_mutable_as<Parcel>(0).hand_over();
   if (delay.count() == 0) return to.block_->enqueue(std::move(element), nullptr);
   caf::actor_clock& clock = block_->home_system->clock();
   clock.schedule_message(clock.now() + delay, to.block_, std::move(element));
@@ -214,16 +220,30 @@ void Actor::watch(const Actor& other) const {
 void Actor::quit() const { caf::anon_send_exit(caf::actor_cast<caf::actor>(block_->get()), caf::exit_reason::kill); }
 
 struct Node::System {
-  explicit System(const NodeOptions& options) : config(options), actors(config) {}
+  explicit System(const NodeOptions& options) : config(options), actors(config), credentials(options.credentials) {}
+
+  caf::actor broker() { return actors.middleman().named_broker<caf::io::basp_broker>(caf::atom("BASP")); }
+
+  // The broker's handlers take a scribe, a port and whatever else is given.
+  caf::message introduce(auto verb, SecureSocket connection, std::uint16_t port, auto... more) {
+    auto& multiplexer = static_cast<caf::io::network::default_multiplexer&>(actors.middleman().backend());
+    const auto scribe = caf::make_counted<SecureScribe>(multiplexer, std::move(connection));
+    caf::message message = caf::make_message(verb, caf::io::scribe_ptr(scribe), port, std::move(more)...);
+    hand_over(scribe.get());
+    return message;
+  }
 
   Config config;
   caf::actor_system actors;
+  std::filesystem::path credentials;
+  std::optional<Sockets> port;  // Strangers get no further than this.
   std::mutex mutex;
   std::vector<Actor> spawned;
   bool stopped = false;
 };
 
 Node::Node(const NodeOptions& options) {
+  if (!options.credentials.empty()) require_descriptors(descriptors_to_start + descriptors_a_worker * options.workers);
   const SignalsBlocked for_its_threads;
   system_ = std::make_unique<System>(options);
 }
@@ -233,27 +253,29 @@ Node::~Node() { stop(); }
 Actor Node::spawn(Handler handler) {
   const caf::actor made = system_->actors.spawn<caf::lazy_init>(carry, std::move(handler));
   Actor actor(caf::actor_cast<caf::actor_control_block*>(made));
+  hand_over(static_cast<caf::resumable*>(caf::actor_cast<caf::event_based_actor*>(made)));
   const std::lock_guard lock(system_->mutex);
   system_->stopped ? actor.quit() : system_->spawned.push_back(actor);
   return actor;
 }
 
 int Node::publish(const Actor& actor, const Endpoint& endpoint) {
-  const caf::expected<std::uint16_t> port =
-      caf::openssl::publish(system_->actors, actor.block_, {}, endpoint.port, endpoint.host.c_str(), true);
-  if (!port) {
-    fail(ErrorCode::unavailable, "cannot listen on {}: check that the address is this machine's, and the port free",
-         endpoint);
-  }
-  return *port;
+  const auto on_admitted = [system = system_.get(), actor, port = endpoint.port](SecureSocket guest) {
+    caf::anon_send(system->broker(), system->introduce(caf::publish_atom::value, std::move(guest), port,
+                                                       caf::strong_actor_ptr(actor.block_), std::set<std::string>()));
+  };
+  Sockets& port = system_->port.emplace(system_->credentials);
+  const Endpoint bound = port.admit(endpoint, on_admitted);
+  port.run_on_own_thread();
+  return bound.port;
 }
 
-Actor Node::connect(const Endpoint& endpoint) {
+Actor Node::connect(const Endpoint& endpoint, SecureSocket connection) {
   Actor found;
   const caf::scoped_actor asker(system_->actors, true);
   asker
-      ->request(system_->actors.openssl_manager().actor_handle(), connect_timeout, caf::connect_atom::value,
-                endpoint.host, endpoint.port)
+      ->request(system_->broker(), connect_timeout,
+                system_->introduce(caf::connect_atom::value, std::move(connection), endpoint.port))
       .receive([&](const caf::node_id&, const caf::strong_actor_ptr& actor,
                    const std::set<std::string>&) { found = Actor(actor.get()); },
                [&](const caf::error& problem) { log(LogLevel::debug, "{}", system_->actors.render(problem)); });
@@ -264,6 +286,7 @@ Actor Node::connect(const Endpoint& endpoint) {
 RunQueue& Node::run_queue() { return static_cast<Scheduler&>(system_->actors.scheduler()).data().queue; }
 
 void Node::stop() {
+  if (system_->port) system_->port->stop();
   run_queue().attend(nullptr);
   {
     const std::lock_guard lock(system_->mutex);
@@ -271,7 +294,7 @@ void Node::stop() {
     for (const Actor& actor : std::exchange(system_->spawned, {})) actor.quit();
   }
   system_->actors.await_all_actors_done();
-  take_over();
+  take_over(&system_->actors);
 }
 
 }  // namespace podsim

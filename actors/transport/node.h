@@ -10,6 +10,7 @@
 #include "protocol/frame.h"
 #include "transport/endpoint.h"
 #include "transport/run_queue.h"
+#include "transport/tls.h"
 
 namespace caf {
 class actor_control_block;  // NOLINT(readability-identifier-naming)
@@ -46,6 +47,7 @@ struct NodeOptions {
   int threads = 1;                      // That run its actors.
   std::filesystem::path credentials{};  // Without them it has no network.
   bool spans_machines = false;          // Connections that fall silent are then closed.
+  int workers = 0;                      // That will connect to it.
 };
 
 // One process's actors.
@@ -59,8 +61,8 @@ class Node {
   ~Node();
 
   Actor spawn(Handler handler);
-  int publish(const Actor& actor, const Endpoint& endpoint);  // Returns the port.
-  Actor connect(const Endpoint& endpoint);
+  int publish(const Actor& actor, const Endpoint& endpoint);         // Returns the port.
+  Actor connect(const Endpoint& endpoint, SecureSocket connection);  // Returns the actor published there.
   RunQueue& run_queue();
   void stop();  // Returns once no handler runs, or ever will.
 

@@ -26,12 +26,12 @@ constexpr milliseconds patience_with_predecessor{20'000};  // By then the coordi
 // One stay in a pod, from joining it to being dismissed.
 class Stay {
  public:
-  Stay(const Endpoint& coordinator, bool spans_machines, WorkerCarrier::Options options)
+  Stay(const Endpoint& coordinator, SecureSocket connection, bool spans_machines, WorkerCarrier::Options options)
       : node_({options.threads, options.credentials, spans_machines}) {
     options.on_dismissal = [this](const Failure& failure) {
       std::call_once(dismissed_, [&] { promise_.set_value(failure); });
     };
-    carrier_.emplace(node_, node_.connect(coordinator), std::move(options));
+    carrier_.emplace(node_, node_.connect(coordinator, std::move(connection)), std::move(options));
   }
   Stay(const Stay&) = delete;
   Stay& operator=(const Stay&) = delete;
@@ -77,7 +77,8 @@ bool lifeline_closes_within(milliseconds patience) {
                                        ? (folder / fmt::format("worker-{}", options.index)).string()
                                        : to_string(Endpoint());
   try {
-    Stay stay(Endpoint::parse(options.coordinator), false,
+    const Endpoint coordinator = Endpoint::parse(options.coordinator);
+    Stay stay(coordinator, call_coordinator(coordinator, options.credentials), false,
               {options.index, std::max(parentage.cpus, 1), options.credentials, link_address, parentage.cpus > 0});
     stay.carrier().join();
     while (!lifeline_closes_within(heartbeat_interval) && !stay.await_dismissal({})) stay.carrier().beat();
@@ -94,12 +95,12 @@ bool lifeline_closes_within(milliseconds patience) {
 // Throws whatever ends it. `left` is when the worker last had a place.
 [[noreturn]] void stay_once(const WorkerOptions& options, Instant& left) {
   const Endpoint coordinator = Endpoint::parse(options.coordinator);
-  const std::string own_host = knock(coordinator, options.credentials);
+  SecureSocket connection = call_coordinator(coordinator, options.credentials);
   std::string link_address = options.link_address;
   if (link_address.find(':') == std::string::npos) {
-    link_address = to_string(Endpoint{link_address.empty() ? own_host : link_address});
+    link_address = to_string(Endpoint{link_address.empty() ? own_host(connection) : link_address});
   }
-  Stay stay(coordinator, true, {options.index, count_cpus(), options.credentials, link_address});
+  Stay stay(coordinator, std::move(connection), true, {options.index, count_cpus(), options.credentials, link_address});
   stay.carrier().join();
   std::optional<Failure> dismissal;
   while (!(dismissal = stay.await_dismissal(heartbeat_interval))) stay.carrier().beat();

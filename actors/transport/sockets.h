@@ -9,6 +9,7 @@
 #include "protocol/frame.h"
 #include "transport/endpoint.h"
 #include "transport/run_queue.h"
+#include "transport/tls.h"
 
 namespace podsim {
 
@@ -40,6 +41,8 @@ class Sockets : public Poller {
   ~Sockets() override;  // After the last of its connections.
 
   std::string listen(const std::string& address, OnAccept on_accept);  // Returns the address, with its port.
+  // Gives away each peer that shows the credentials, to be served elsewhere. Returns the endpoint, with its port.
+  Endpoint admit(const Endpoint& endpoint, std::function<void(SecureSocket)> on_admitted);
   // On a Unix socket, large tensors go by way of `heap`, if there is one. Close it only once its peer is dead.
   std::shared_ptr<Connection> dial(const std::string& address, Connection::Events events,
                                    std::shared_ptr<SharedHeap> heap = nullptr);
@@ -55,8 +58,10 @@ class Sockets : public Poller {
   std::unique_ptr<State> state_;
 };
 
-// Connects, and hangs up. Returns this machine's address on that route. Throws `unavailable` if nothing answers there,
-// and `failed_precondition` if what does has other credentials.
-std::string knock(const Endpoint& endpoint, const std::filesystem::path& credentials);
+// Connects and shakes hands. Throws `unavailable` if nothing answers there, and `failed_precondition` if what does has
+// other credentials.
+SecureSocket call_coordinator(const Endpoint& endpoint, const std::filesystem::path& credentials);
+
+std::string own_host(const SecureSocket& connection);  // This machine's address on that route.
 
 }  // namespace podsim

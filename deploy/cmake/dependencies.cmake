@@ -12,7 +12,7 @@ find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(hwy REQUIRED)
 
 # These have no CMake package in Debian, or one that asks for more than podsim uses.
-foreach(library caf_core caf_io caf_openssl dnnl snappy xxhash zip)
+foreach(library caf_core caf_io dnnl snappy xxhash zip)
   find_library(PODSIM_LIBRARY_${library} ${library} REQUIRED)
   add_library(external::${library} UNKNOWN IMPORTED)
   set_target_properties(external::${library} PROPERTIES IMPORTED_LOCATION ${PODSIM_LIBRARY_${library}})

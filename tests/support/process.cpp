@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -141,6 +142,24 @@ std::string free_address() {
     throw std::runtime_error("no port is free");
   ::getsockname(probe.get(), reinterpret_cast<sockaddr*>(&address), &size);
   return "127.0.0.1:" + std::to_string(ntohs(address.sin_port));
+}
+
+Descriptor connect_to(const std::string& address) {
+  sockaddr_un local{AF_UNIX};
+  sockaddr_in loopback{AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+  const bool is_local = address.starts_with('/');
+  is_local ? address.copy(local.sun_path, sizeof(local.sun_path) - 1)
+           : loopback.sin_port = htons(std::stoi(address.substr(address.rfind(':') + 1)));
+  Descriptor socket(::socket(is_local ? AF_UNIX : AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const int result = is_local ? ::connect(socket.get(), reinterpret_cast<sockaddr*>(&local), sizeof(local))
+                              : ::connect(socket.get(), reinterpret_cast<sockaddr*>(&loopback), sizeof(loopback));
+  if (result != 0) throw std::runtime_error("cannot connect to " + address);
+  return socket;
+}
+
+bool hangs_up(const Descriptor& connection) {
+  pollfd entry{.fd = connection.get(), .events = POLLRDHUP};
+  return ::poll(&entry, 1, patience_ms) == 1;
 }
 
 }  // namespace podsim::test

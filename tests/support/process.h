@@ -70,4 +70,7 @@ bool eventually(const std::function<bool()>& condition);
 
 std::string free_address();  // "127.0.0.1:PORT"
 
+Descriptor connect_to(const std::string& address);  // A Unix socket's path, or a port of loopback.
+bool hangs_up(const Descriptor& connection);        // Waits for its peer to.
+
 }  // namespace podsim::test

@@ -1,11 +1,9 @@
 // How pods start and end, and who can reach them.
-#include <arpa/inet.h>
-#include <poll.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <sys/wait.h>
 
 #include <csignal>
+#include <ctime>
 #include <fstream>
 #include <future>
 
@@ -162,8 +160,9 @@ TEST_F(Lifetime, AFolderTooDeepForASocketsPathStillServes) {
 // Speaks to a coordinator below the client library.
 class Visitor {
  public:
-  explicit Visitor(const PodAddress& address) : node_({.credentials = address.credentials}) {
-    coordinator_ = node_.connect(address.coordinator);
+  explicit Visitor(const PodAddress& address)
+      : node_({.credentials = address.credentials, .spans_machines = address.spans_machines}) {
+    coordinator_ = node_.connect(address.coordinator, call_coordinator(address.coordinator, address.credentials));
   }
   Visitor(const Visitor&) = delete;
   Visitor& operator=(const Visitor&) = delete;
@@ -181,19 +180,6 @@ class Visitor {
   Node node_;
   Actor coordinator_;
 };
-
-Descriptor connect_to(const std::string& address) {
-  sockaddr_un local{AF_UNIX};
-  sockaddr_in loopback{AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
-  const bool is_local = address.starts_with('/');
-  is_local ? address.copy(local.sun_path, sizeof(local.sun_path) - 1)
-           : loopback.sin_port = htons(Endpoint::parse(address).port);
-  Descriptor socket(::socket(is_local ? AF_UNIX : AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  EXPECT_EQ(is_local ? ::connect(socket.get(), reinterpret_cast<sockaddr*>(&local), sizeof(local))
-                     : ::connect(socket.get(), reinterpret_cast<sockaddr*>(&loopback), sizeof(loopback)),
-            0);
-  return socket;
-}
 
 std::vector<std::string> ports_of(const Pod& pod) {
   const PodAddress address = PodFolder::find(pod.name());
@@ -223,19 +209,30 @@ TEST_F(Guards, SilentAndGarbledConnectionsHarmNobody) {
   }
 }
 
-TEST_F(Guards, TheCoordinatorHangsUpOnAHandshakeThatNeverEnds) {
-  const Pod pod = Pod::start({.name = "p"});
+TEST_F(Guards, AHandshakeThatNeverEndsCostsNoCpuAndIsEndedOnEveryPort) {
+  const Pod pod = Pod::start({.link = LinkKind::tcp, .name = "p"});
   const Pod guest = Pod::join("p");
-  const std::string port = to_string(PodFolder::find("p").coordinator);
-  const Descriptor silent = connect_to(port);
-  const Descriptor halting = connect_to(port);
-  ::send(halting.get(), "\x16\x03\x01", 3, MSG_NOSIGNAL);
-
-  for (const int socket : {silent.get(), halting.get()}) {
-    pollfd hang_up{.fd = socket, .events = POLLRDHUP};
-    EXPECT_EQ(::poll(&hang_up, 1, 30'000), 1);
+  std::vector<Descriptor> callers;
+  for (const std::string& port : ports_of(pod)) {
+    callers.push_back(connect_to(port));
+    ::send(callers.emplace_back(connect_to(port)).get(), "\x16\x03\x01", 3, MSG_NOSIGNAL);
   }
+  const std::clock_t before = std::clock();  // This process is the coordinator's.
+
+  for (const Descriptor& caller : callers) EXPECT_TRUE(hangs_up(caller));
+
+  EXPECT_LT(std::clock() - before, CLOCKS_PER_SEC);  // Of the 10 s that they were given.
   EXPECT_EQ(sum_of_ones(guest), 8);
+}
+
+TEST_F(Guards, ACallerThatHangsUpDoesNotTakeTheNextWithIt) {
+  const Pod pod = Pod::start();
+  const PodAddress address = PodFolder::find(pod.name());
+
+  for (int round = 0; round < 20; ++round) {
+    call_coordinator(address.coordinator, address.credentials);
+    EXPECT_EQ(Visitor(address).ask<protocol::Ready>(protocol::encode(protocol::Hello{})).peers.size(), 2);
+  }
 }
 
 TEST_F(Guards, APeerWithoutThePodsKeyIsRefusedOnEveryPort) {
@@ -314,6 +311,20 @@ TEST_F(Spanning, WorkersMayStartFirstAndRejoin) {
   pod.reset();
   EXPECT_EQ(first.finish().status, 0);
   EXPECT_EQ(second->finish().status, 0);
+}
+
+TEST_F(Spanning, ACoordinatorThatIsSlowToGreetIsWaitedFor) {
+  std::promise<SecureSocket> admitted;
+  Sockets slow(key);
+  const Endpoint endpoint = slow.admit({}, [&](SecureSocket caller) { admitted.set_value(std::move(caller)); });
+  slow.run_on_own_thread();
+  auto visit = std::async(std::launch::async, [&] { Visitor({endpoint, true, key}); });
+  std::optional<SecureSocket> caller = admitted.get_future().get();
+
+  EXPECT_EQ(visit.wait_for(2500ms), std::future_status::timeout);  // Two of the caller's heartbeats.
+
+  caller.reset();
+  EXPECT_TRUE(fails([&] { visit.get(); }, ErrorCode::unavailable, {"no coordinator"}));
 }
 
 TEST_F(Spanning, AHostThatIsLateIsNamed) {

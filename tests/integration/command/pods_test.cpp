@@ -1,8 +1,4 @@
 // How pods begin and end: in the foreground, staying up, and across machines.
-#include <arpa/inet.h>
-#include <poll.h>
-#include <sys/socket.h>
-
 #include <csignal>
 #include <nlohmann/json.hpp>
 
@@ -123,27 +119,35 @@ TEST_F(Pods, AdmitOnlyWorkersWithTheirKey) {
   for (Process* part : {&coordinator, &first, &second}) EXPECT_TRUE(ended(part->finish(), 0));
 }
 
-TEST_F(Pods, OutlastMoreSilentConnectionsThanTheyHaveDescriptors) {
+TEST_F(Pods, ServeThroughMoreSilentConnectionsThanTheyHaveDescriptors) {
   podsim_json({"credentials", "pod.pem"});
   const std::string address = free_address();
-  Process coordinator(Words{"prlimit", "--nofile=400"} + command({"coordinator", "--accelerator", "v4-8", "--listen",
-                                                                  address, "--credentials", "pod.pem"}));
-  Process worker(command({"worker", "--join", address, "--credentials", "pod.pem", "--index", "0"}));
+  const std::string link_address = free_address();
+  const Words few = {"prlimit", "--nofile=128"};
+  Process coordinator(few +
+                      command({"coordinator", "--workers", "1", "--listen", address, "--credentials", "pod.pem"}));
+  Process worker(few + command({"worker", "--join", address, "--credentials", "pod.pem", "--index", "0",
+                                "--link-address", link_address}));
   coordinator.await_output_line("is up");
-
-  const auto port = static_cast<std::uint16_t>(std::stoi(address.substr(address.rfind(':') + 1)));
-  const sockaddr_in place{AF_INET, htons(port), {htonl(INADDR_LOOPBACK)}};
   std::vector<Descriptor> crowd;
-  while (crowd.size() < 450) {
-    const int socket = crowd.emplace_back(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)).get();
-    ASSERT_EQ(::connect(socket, reinterpret_cast<const sockaddr*>(&place), sizeof(place)), 0);
+  for (int caller = 0; caller < 140; ++caller) {
+    for (const std::string& port : {address, link_address}) crowd.push_back(connect_to(port));
   }
-  pollfd hang_up{.fd = crowd[150].get(), .events = POLLRDHUP};
-  ASSERT_EQ(::poll(&hang_up, 1, 60'000), 1);
-  crowd.clear();
 
+  EXPECT_EQ(podsim_json(mixing(3) + Words{"--pod", "default"})["recoveries"], 0);
+
+  EXPECT_TRUE(contents("out.safetensors") == undisturbed(3));
   podsim_json({"down"});
   for (Process* part : {&coordinator, &worker}) EXPECT_TRUE(ended(part->finish(), 0));
+}
+
+TEST_F(Pods, SaySoWhenTheyHaveTooFewDescriptorsToStart) {
+  for (int limit = 8;; ++limit) {
+    const Outcome outcome =
+        Process(Words{"prlimit", "--nofile=" + std::to_string(limit)} + command(mixing(1))).finish();
+    if (outcome.status == 0) break;
+    ASSERT_TRUE(ended(outcome, 1, {"Too many open files"})) << limit;
+  }
 }
 
 // Three network namespaces on a bridge, which is in the first. Machine i has the address 10.0.0.(i + 1).
