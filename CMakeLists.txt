@@ -23,4 +23,5 @@ endif()
 
 if(CMAKE_BUILD_TYPE STREQUAL "Sanitized")
   include(deploy/cmake/precompiled_headers.cmake)
+  include(deploy/cmake/sanitizer_reports.cmake)
 endif()

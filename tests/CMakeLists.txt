@@ -48,6 +48,8 @@ podsim_example_test(sharded_embedding "each core holds f32.2048,128.\nrow 16000:
 podsim_example_test(infeed_loop "step 50: 20400\nstep 100: 80800")
 add_test(NAME Package.ServesAProjectOutsideTheCheckout
          COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/integration/package.sh ${PROJECT_BINARY_DIR})
+set_tests_properties(Package.ServesAProjectOutsideTheCheckout  # A sanitized library needs a sanitized program.
+                     PROPERTIES ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER};CXXFLAGS=${CMAKE_CXX_FLAGS}")
 
 podsim_test(graph_tests integration/tensorflow podsim_actors)
 
