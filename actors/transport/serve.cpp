@@ -92,14 +92,19 @@ bool lifeline_closes_within(milliseconds patience) {
   }
 }
 
+// The other machines dial this address, so a wildcard would send each of them to itself.
+std::string link_address_of(const WorkerOptions& options, const SecureSocket& to_coordinator) {
+  const std::string& given = options.link_address;
+  Endpoint link = given.find(':') == std::string::npos ? Endpoint{given} : Endpoint::parse(given);
+  if (link.host.empty() || link.host == "0.0.0.0" || link.host == "::") link.host = own_host(to_coordinator);
+  return to_string(link);
+}
+
 // Throws whatever ends it. `left` is when the worker last had a place.
 [[noreturn]] void stay_once(const WorkerOptions& options, Instant& left) {
   const Endpoint coordinator = Endpoint::parse(options.coordinator);
   SecureSocket connection = call_coordinator(coordinator, options.credentials);
-  std::string link_address = options.link_address;
-  if (link_address.find(':') == std::string::npos) {
-    link_address = to_string(Endpoint{link_address.empty() ? own_host(connection) : link_address});
-  }
+  const std::string link_address = link_address_of(options, connection);
   Stay stay(coordinator, std::move(connection), true, {options.index, count_cpus(), options.credentials, link_address});
   stay.carrier().join();
   std::optional<Failure> dismissal;

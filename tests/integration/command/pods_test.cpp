@@ -196,7 +196,7 @@ TEST_F(Pods, SpanThreeMachinesAndOutlastAPartition) {
   podsim_json({"credentials", "pod.pem"});
   const Words join = command({"worker", "--join", "10.0.0.1:7000", "--credentials", "pod.pem", "--index"});
   Process first(Machines::on(1, join + Words{"0"}));
-  Process second(Machines::on(2, join + Words{"1"}));
+  Process second(Machines::on(2, join + Words{"1", "--link-address", "0.0.0.0:7001"}));
   first.await_error_line("keep trying");
   Process coordinator(
       Machines::on(0, command({"coordinator", "--listen", "10.0.0.1:7000", "--credentials", "pod.pem"})));
