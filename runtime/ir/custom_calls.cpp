@@ -115,6 +115,18 @@ kernels::Kernel zeros_kernel(const OpView& op) {
   }};
 }
 
+Type assertion_type(const OpView& op) {
+  expect_operands(op, 1);
+  expect_type("the condition", op.operand_type(0), Shape(DType::pred, {}));
+  return Type::token();
+}
+
+kernels::Kernel assertion_kernel(const OpView& op) {
+  return {[complaint = op.get<CustomCall>().backend_config](const kernels::Arguments& arguments) {
+    if (*arguments.inputs[0] == std::byte{0}) refuse("{}", complaint);
+  }};
+}
+
 struct Target {
   std::string_view name;
   Type (*infer_type)(const OpView&);
@@ -130,6 +142,7 @@ constexpr Target targets[] = {
     {"ProductOfElementaryHouseholderReflectors", householder_product_type, kernels::householder_product},
     {"Qr", qr_type, kernels::qr},
     {"TopK", topk_type, topk_kernel},
+    {assertion_target, assertion_type, assertion_kernel},
 };
 
 const Target* find_target(const CustomCall& call) {

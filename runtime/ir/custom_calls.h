@@ -9,6 +9,9 @@
 
 namespace podsim::ir {
 
+// Fails the launch, with its backend_config as the message, unless its one operand is true. Gives a token.
+constexpr std::string_view assertion_target = "podsim.assert";
+
 // Whether the target only tells XLA where or how to keep a value. The reader makes such a call a copy.
 bool is_annotation(std::string_view target);
 

@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <functional>
+#include <iterator>
 #include <map>
 #include <numeric>
 #include <utility>
 
+#include "compiler/passes.h"
 #include "ir/op_table.h"
 
 namespace podsim::tensorflow {
@@ -99,30 +101,39 @@ std::optional<std::int64_t> passes_after_reshape(const ir::OpView& op, std::int6
   return in_all / rows;
 }
 
-std::vector<bool> find_needed(const ir::Computation& computation) {
-  std::vector<bool> is_needed(computation.instructions.size());
-  is_needed[computation.root] = true;
+enum class Need : std::uint8_t { none, by_assertion, by_result };
+
+std::vector<Need> find_needs(const ir::Computation& computation, const compiler::Effects& effects) {
+  std::vector<Need> needs(computation.instructions.size());
+  needs[computation.root] = Need::by_result;
   for (ir::ValueId id = computation.root; id >= 0; --id) {
-    if (!is_needed[id]) continue;
-    for (const ir::ValueId operand : computation[id].operands) is_needed[operand] = true;
+    if (effects.of(computation[id])) needs[id] = std::max(needs[id], Need::by_assertion);
+    for (const ir::ValueId operand : computation[id].operands) needs[operand] = std::max(needs[operand], needs[id]);
   }
-  return is_needed;
+  return needs;
 }
 
-std::optional<std::string> find_in(const ir::Module& module, const ir::Computation& computation) {
+// What holds for every example of each share holds for the batch.
+bool asks_whether_all_hold(const ir::OpView& op) {
+  return op.instruction.opcode == Opcode::reduce && op.called()[op.called().root].opcode == Opcode::bitwise_and;
+}
+
+std::optional<std::string> find_in(const ir::Module& module, const compiler::Effects& effects,
+                                   const ir::Computation& computation) {
   struct Order {
     std::int64_t passes = 1;
     ir::ValueId reshape = 0;  // That made them more than one.
   };
-  const std::vector<bool> is_needed = find_needed(computation);
-  std::vector<Order> orders(is_needed.size());
+  const std::vector<Need> needs = find_needs(computation, effects);
+  std::vector<Order> orders(needs.size());
   for (ir::ValueId id = 0; id <= computation.root; ++id) {
-    if (!is_needed[id]) continue;
+    if (needs[id] == Need::none) continue;
     const ir::Instruction& instruction = computation[id];
     const ir::OpView op{module, computation, instruction};
+    if (needs[id] == Need::by_assertion && asks_whether_all_hold(op)) continue;
     if (mixes_examples(op)) return instruction.source.label;
     for (const ir::ComputationId callee : instruction.called) {
-      if (auto found = find_in(module, module.computations[callee])) return found;
+      if (auto found = find_in(module, effects, module.computations[callee])) return found;
     }
 
     Order& order = orders[id];
@@ -144,10 +155,11 @@ std::optional<std::string> find_in(const ir::Module& module, const ir::Computati
 // The constants that each node reads, but for the counters of random numbers.
 std::map<std::string, std::vector<Tensor>> constants_by_node(const ir::Module& module) {
   std::map<std::string, std::vector<Tensor>> constants;
+  const compiler::Effects effects(module);
   for (const ir::Computation& computation : module.computations) {
-    const std::vector<bool> is_needed = find_needed(computation);
+    const std::vector<Need> needs = find_needs(computation, effects);
     for (ir::ValueId id = 0; id <= computation.root; ++id) {
-      if (!is_needed[id]) continue;
+      if (needs[id] == Need::none) continue;
       for (const ir::ValueId operand : computation[id].operands) {
         if (computation[operand].opcode != Opcode::constant) continue;
         const Tensor& value = computation[operand].get<ir::Literal>().value;
@@ -160,7 +172,9 @@ std::map<std::string, std::vector<Tensor>> constants_by_node(const ir::Module& m
 
 }  // namespace
 
-std::optional<std::string> find_batch_mixer(const ir::Module& module) { return find_in(module, module.entry()); }
+std::optional<std::string> find_batch_mixer(const ir::Module& module) {
+  return find_in(module, compiler::Effects(module), module.entry());
+}
 
 // What depends on shapes alone is folded while lowering, so the size shows as a constant that differs.
 std::optional<std::string> find_use_of_batch_size(const ir::Module& one, const ir::Module& other) {
@@ -170,6 +184,12 @@ std::optional<std::string> find_use_of_batch_size(const ir::Module& one, const i
     if (!std::ranges::equal(constants, others[node], is_alike)) return node;
   }
   return std::nullopt;
+}
+
+std::optional<std::string> find_other_decision(const Decisions& one, const Decisions& other) {
+  std::vector<Decisions::value_type> unmatched;
+  std::ranges::set_symmetric_difference(one, other, std::back_inserter(unmatched));
+  return unmatched.empty() ? std::nullopt : std::optional(unmatched[0].first->name);
 }
 
 }  // namespace podsim::tensorflow

@@ -1,16 +1,20 @@
 #pragma once
 
 #include "ir/module.h"
+#include "tensorflow/lowering/lowering.h"
 
 namespace podsim::tensorflow {
 
 // A prime, so that in a module lowered for a batch of this size, the axes that hold the batch are its multiples.
 constexpr std::int64_t telltale_batch = 10007;
 
-// The first node that works across the examples of such a batch, if the module's results need one.
+// The first node that works across the examples of such a batch, if the module's results or assertions need one.
 std::optional<std::string> find_batch_mixer(const ir::Module& module);
 
 // Given one graph lowered for two sizes of batch, the first node that computes with that size as a number.
 std::optional<std::string> find_use_of_batch_size(const ir::Module& one, const ir::Module& other);
+
+// Likewise, a node that takes another branch, or draws another number of stateless random numbers.
+std::optional<std::string> find_other_decision(const Decisions& one, const Decisions& other);
 
 }  // namespace podsim::tensorflow

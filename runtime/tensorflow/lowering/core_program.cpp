@@ -81,7 +81,9 @@ Ops declare_feeds(Builder& builder, const std::vector<Feed>& feeds) {
 CoreProgram lower_for_cores(const ImportedModel& model, const Pruned& pruned, const std::vector<Feed>& feeds,
                             const VariableShapes& variables, int replicas) {
   CoreLowering lowering(model, variables, "graph", replicas);
-  return lowering.finish(lowering.run(pruned, declare_feeds(lowering.builder, feeds)));
+  CoreProgram program = lowering.finish(lowering.run(pruned, declare_feeds(lowering.builder, feeds)));
+  program.decisions = std::move(lowering.decisions);
+  return program;
 }
 
 }  // namespace podsim::tensorflow

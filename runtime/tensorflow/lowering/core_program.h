@@ -18,6 +18,7 @@ struct CoreProgram {
   Program program;
   std::vector<Binding> bindings;
   std::size_t outputs = 0;  // The results before those.
+  Decisions decisions{};
 };
 
 class CoreLowering : public Lowering {

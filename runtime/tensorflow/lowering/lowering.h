@@ -1,6 +1,7 @@
 // Walks a graph's nodes, and has each one's rule add its instructions to a Builder. Calls are inlined.
 #pragma once
 
+#include <set>
 #include <span>
 
 #include "tensorflow/lowering/call.h"
@@ -10,6 +11,10 @@ namespace podsim::tensorflow {
 
 // The shape of each variable that has a value, by its index in the model.
 using VariableShapes = std::map<int, Shape>;
+
+// What rules made of their shapes that the instructions do not show: which branch a node always takes, or how many
+// stateless random numbers it draws.
+using Decisions = std::set<std::pair<const Node*, std::int64_t>>;
 
 // The values in one run of a body.
 struct Frame {
@@ -62,6 +67,7 @@ class Lowering {
   VariableShapes variables;
   Builder builder;
   int open_scopes = 0;  // Loops and branches, whose ops may never run.
+  Decisions decisions;
 
  protected:
   virtual void launch(Frame& frame, std::span<const int> cluster);

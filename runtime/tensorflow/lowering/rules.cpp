@@ -10,25 +10,11 @@ namespace {
 const std::map<std::string_view, const Rule*>& rules_by_op() {
   static const auto by_op = [] {
     std::map<std::string_view, const Rule*> rules;
-    for (const Rules family : {activation_rules(),
-                               array_rules(),
-                               control_flow_rules(),
-                               convolution_rules(),
-                               image_rules(),
-                               indexing_rules(),
-                               linear_algebra_rules(),
-                               list_rules(),
-                               math_rules(),
-                               normalization_rules(),
-                               optimizer_rules(),
-                               pooling_rules(),
-                               random_rules(),
-                               reduction_rules(),
-                               selection_rules(),
-                               shape_rules(),
-                               slicing_rules(),
-                               special_function_rules(),
-                               tpu_rules(),
+    for (const Rules family : {activation_rules(),  array_rules(),   assertion_rules(),        control_flow_rules(),
+                               convolution_rules(), image_rules(),   indexing_rules(),         linear_algebra_rules(),
+                               list_rules(),        math_rules(),    normalization_rules(),    optimizer_rules(),
+                               pooling_rules(),     random_rules(),  reduction_rules(),        selection_rules(),
+                               shape_rules(),       slicing_rules(), special_function_rules(), tpu_rules(),
                                variable_rules()}) {
       for (const Rule& rule : family) {
         for (const std::string_view op : words_of(rule.ops)) {

@@ -35,6 +35,7 @@ std::vector<std::string_view> words_of(std::string_view text);
 using Rules = std::span<const Rule>;
 Rules activation_rules();
 Rules array_rules();
+Rules assertion_rules();
 Rules control_flow_rules();
 Rules convolution_rules();
 Rules image_rules();

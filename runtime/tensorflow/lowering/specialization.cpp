@@ -43,6 +43,20 @@ void expect_inference(const ImportedModel& model, const CoreProgram& program) {
   }
 }
 
+void expect_independent_examples(const std::function<Program(std::int64_t rows)>& lower_for) {
+  std::optional<std::string> mixer;
+  try {
+    const Program telltale = lower_for(telltale_batch);
+    mixer = find_batch_mixer(telltale.module());
+    if (!mixer) mixer = find_use_of_batch_size(telltale.module(), lower_for(2 * telltale_batch).module());
+  } catch (const Error& error) {
+    refuse("it takes only some sizes of batch, so its examples may not be independent; use one replica. For {}: {}",
+           telltale_batch, error.what());
+  }
+  if (!mixer) return;
+  refuse("'{}' works across the batch, of which a replica would see only its share; use one replica", *mixer);
+}
+
 // Which inputs to compile in when a shape turns out to depend on values, the likeliest first.
 constexpr bool (*suspects[])(const Shape&) = {
     [](const Shape& shape) { return !is_floating(shape.dtype()) && shape.rank() == 0; },
@@ -128,8 +142,9 @@ void Specialization::find_batch(const Part& part, const std::vector<Tensor>& inp
 }
 
 void Specialization::share_batch(const ImportedModel& model, const Part& part, const std::vector<Tensor>& inputs) {
-  expect_inference(model, *for_cores());
-  const std::vector<Shape> wholes = for_cores()->program.results();
+  const CoreProgram unshared = *for_cores();
+  expect_inference(model, unshared);
+  const std::vector<Shape>& wholes = unshared.program.results();
   find_batch(part, inputs);
 
   const auto lower_for = [&](std::int64_t rows, int replicas) {
@@ -154,17 +169,10 @@ void Specialization::share_batch(const ImportedModel& model, const Part& part, c
            part.outputs[i], wholes[i], batch_);
   }
 
-  std::optional<std::string> mixer;
-  try {
-    const Program telltale = lower_for(telltale_batch, 1).program;
-    mixer = find_batch_mixer(telltale.module());
-    if (!mixer) mixer = find_use_of_batch_size(telltale.module(), lower_for(2 * telltale_batch, 1).program.module());
-  } catch (const Error& error) {
-    refuse("it takes only some sizes of batch, so its examples may not be independent; use one replica. For {}: {}",
-           telltale_batch, error.what());
+  if (const auto node = find_other_decision(unshared.decisions, for_cores()->decisions)) {
+    refuse("'{}' depends on the size of the batch, and would give each share something else; use one replica", *node);
   }
-  if (mixer)
-    refuse("'{}' works across the batch, of which a replica would see only its share; use one replica", *mixer);
+  expect_independent_examples([&](std::int64_t rows) { return lower_for(rows, 1).program; });
 }
 
 std::vector<Tensor> Specialization::split(const Tensor& input) const {

@@ -95,6 +95,7 @@ Layout common_layout(const Layout& a, const Layout& b) {
   }
   Layout joined = a;
   joined.is_distinct = a.is_distinct && b.is_distinct;
+  if (a.words != b.words) joined.words.clear();
   if (has_shape(a)) {
     if (b.kind == Kind::array || a.constant != b.constant) joined.kind = Kind::array;
     joined.parts.clear();

@@ -16,7 +16,7 @@ using Values = std::vector<Value>;
 struct Value {
   enum class Kind : std::uint8_t {
     absent,       // Not needed, or never written. It reads as zeros once its shape is known.
-    text,         // Only messages use it, so it has no contents.
+    text,         // Only messages use it.
     array,        //
     constant,     // An array that stays known when a loop or a branch passes it on.
     rows,         // See open_rows.h. `parts` has an array, and how many of its rows count.
@@ -42,6 +42,7 @@ struct Value {
   std::optional<Tensor> constant;  // It broadcasts to `shape`.
   std::vector<int> variables;      // In the model: one, or one for each replica.
   Values parts;                    // An array that was packed from scalars keeps them, since some may be known.
+  std::string words;               // Of a text, if it is a constant.
 
   std::int64_t capacity = 0;
   bool is_bounded = false;           // A list that cannot outgrow its capacity.

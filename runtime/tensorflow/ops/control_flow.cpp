@@ -102,7 +102,9 @@ Values branch(Call& call, Op selector, const std::vector<std::string>& functions
   const bool is_predicate = selector.dtype() == DType::pred;
   if (const std::optional<std::int64_t> known = known_integer(selector)) {
     const auto index = static_cast<std::size_t>(is_predicate ? 1 - *known : *known);
-    return run_branch(call, functions, std::min(index, functions.size() - 1));
+    const std::size_t taken = std::min(index, functions.size() - 1);
+    call.lowering.decisions.emplace(&call.node, taken);
+    return run_branch(call, functions, taken);
   }
   Carrier carrier(call);
   std::vector<Builder::Branch> branches;
@@ -220,11 +222,6 @@ Values contents_of_optional(Call& call) {
   return {call.builder.full({call.node.dtype("output_types"), *shapes->shapes[0]}, 0)};
 }
 
-// A core cannot stop for an assertion, so only those that fail before the graph runs are reported.
-void check_assertion(Call& call) {
-  if (call.lowering.open_scopes == 0 && known_integer(call[0]) == 0) refuse("the assertion fails");
-}
-
 constexpr Rule rules[] = {
     {"PartitionedCall StatefulPartitionedCall TPUPartitionedCall",
      [](Call& call) {
@@ -242,7 +239,6 @@ constexpr Rule rules[] = {
     {"OptionalFromValue OptionalNone", optional_of},
     {"OptionalGetValue", contents_of_optional},
     {"FakeParam", [](Call&) { return Values(1); }},
-    {"Assert", check_assertion},
     {"NoOp ControlTrigger PrintV2", [](Call&) {}},
     {"StringFormat AsString StringJoin", [](Call&) { return Values{Value(Kind::text)}; }},
 };

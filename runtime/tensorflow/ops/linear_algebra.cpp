@@ -213,6 +213,19 @@ Op solve(Call& call, Op right) {
               ir::Triangular{.left_side = true});
 }
 
+// What a determinant is the product of: the pivots of an LU factorisation, each negated if it took a swap of rows.
+Op signed_pivots(Op matrices) {
+  if (size_of(matrices, -1) != size_of(matrices, -2)) refuse("the matrices must be square");
+  const Ops factors = emit_with(Opcode::custom_call, {matrices}, ir::CustomCall{"LuDecomposition"}, {});
+  const Op pivots = diagonal_of(factors[0], 0);
+  return select(equal(factors[1], positions(pivots, -1)), pivots, -pivots);
+}
+
+Values log_determinant(Call& call) {
+  const Op pivots = signed_pivots(call[0]);
+  return {reduce(sign(pivots), Reduction::product, {-1}), convert(sum(log(abs(pivots)), {-1}), pivots.dtype())};
+}
+
 // The real transforms are given their lengths, and cut or pad their input to fit.
 template <ir::Fft::Kind kind>
 Op fourier(Call& call) {
@@ -242,6 +255,8 @@ constexpr Rule rules[] = {
     {"MatrixSolve", [](Call& call) { return solve(call, call[1]); }},
     {"MatrixInverse",
      [](Call& call) { return solve(call, convert(equal(diagonal_numbers(call[0]), 0), call[0].dtype())); }},
+    {"MatrixDeterminant", [](Call& call) { return reduce(signed_pivots(call[0]), Reduction::product, {-1}); }},
+    {"LogMatrixDeterminant", log_determinant, Effect::none, "sign log_abs_determinant"},
     {"Cholesky", cholesky},
     {"MatrixTriangularSolve", triangular_solve},
     {"FFT FFT2D FFT3D", fourier<ir::Fft::Kind::fft>},

@@ -244,6 +244,12 @@ Values ignore_spare_rows(Call& call) {
   return call.apply_rule();
 }
 
+Values check_real_rows(Call& call) {
+  const Op count = close(call, {0});
+  fill_spare_rows(call, 0, count, 0);
+  return with_count(call.apply_rule(), count);
+}
+
 Values product(Call& call) {
   const bool sums_rows = call.node.flag("transpose_a") && !call.node.flag("transpose_b");
   return sums_rows ? ignore_spare_rows(call) : row_by_row_if(call, !call.node.flag("transpose_a"));
@@ -352,6 +358,7 @@ constexpr Treatment treatments[] = {
     {"Sum Mean Min Max All Any", reduce_rows},
     {"Prod", reduce_rows, carry_bounds},
     {"BiasAddGrad L2Loss Where", ignore_spare_rows},
+    {"CheckNumerics CheckNumericsV2", check_real_rows},
     {"MatMul", product},
     {"Gather GatherV2 GatherNd ResourceGather ResourceGatherNd", gather_rows, carry_bounds},
     {"ScatterNd", [](Call& call) { return scatter_into_new(call, 0, 1); }},

@@ -77,7 +77,8 @@ void expect_philox(Call& call, std::size_t input) {
 // The stateless ops take, after the shape, either two seeds or a key, a counter and an algorithm.
 Philox generator(Call& call, std::int64_t numbers) {
   if (call.node.rule->effect == Effect::random) return advance(call, numbers);
-  if (!call.node.op.ends_with("V2")) return scrambled(call[1]);
+  call.lowering.decisions.emplace(&call.node, numbers);
+  if (!call.node.op.ends_with("V2")) return scrambled(call[call.node.op == "StatelessMultinomial" ? 2 : 1]);
   expect_philox(call, 3);
   return {element(call[1], 0), element(call[2], 0), element(call[2], 1)};
 }
@@ -175,7 +176,7 @@ Op categorical(Call& call) {
   const Op logits = convert(call[0], DType::f64);
   expect_rank(logits, 2);
   const Shape shape(DType::f64, {size_of(logits, 0), call.integer(1)});
-  const Philox start = call.size() > 2 ? scrambled(call[2]) : advance(call, shape.element_count());
+  const Philox start = generator(call, shape.element_count());
   const Op totals = running_total(exp(logits - with_axis(reduce(logits, Reduction::max, {1}), 1)), 1, Opcode::add, 0);
   const Op marks = draw(start, shape, unit_interval) * slice_axis(totals, 1, size_of(totals, 1) - 1, 1);
   return sum(convert(with_axis(totals, 1) <= with_axis(marks, 2), call.node.dtype("output_dtype", DType::s64)), {2});

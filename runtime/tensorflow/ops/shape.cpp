@@ -9,7 +9,11 @@ namespace {
 Values constant(Call& call) {
   const Attribute* value = call.node.find("value");
   if (value == nullptr || value->shapes.empty()) refuse("it has no value");
-  if (!value->elements) return {Value(Value::Kind::text)};
+  if (!value->elements) {
+    Value text(Value::Kind::text);
+    text.words = join(value->strings);
+    return {text};
+  }
   const Tensor& listed = *value->elements;
   const Dims& dims = *value->shapes[0];
   const std::int64_t count = listed.shape().element_count();
@@ -105,7 +109,7 @@ constexpr Rule rules[] = {
     {"Const HostConst", constant},
     {"Placeholder PlaceholderV2", [](Call&) { refuse("nothing can feed a placeholder in a function"); }},
     {"Identity IdentityN RefIdentity PlaceholderWithDefault", pass_all},
-    {"StopGradient PreventGradient GuaranteeConst CheckNumerics CheckNumericsV2 Print XlaSharding", pass_first},
+    {"StopGradient PreventGradient GuaranteeConst Print XlaSharding", pass_first},
     {"Snapshot DeepCopy", [](Op x) { return x; }},
     {"EnsureShape", ensure_shape},
     {"Shape ShapeN VariableShape", shapes},

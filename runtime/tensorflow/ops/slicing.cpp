@@ -163,12 +163,20 @@ Op plain_slice(Call& call) {
   return firsts.size() == sizes.size() ? slice(x, firsts, limits) : dynamic_slice(x, starts, sizes);
 }
 
+// One size out of a shape is folded at once, so that using it does not look like using the size of the batch too.
+Op strided_slice(Call& call) {
+  const Op taken = StridedSlice(call, call[0].dims()).take_from(call[0]);
+  const bool may_be_size = is_integer(taken.dtype()) && rank_of(call[0]) == 1 && count_in(call[0]) <= Shape::max_rank;
+  const std::optional<Tensor> known = may_be_size ? call.builder.constant_value(taken) : std::nullopt;
+  return known ? call.builder.constant(*known) : taken;
+}
+
 Op updated_slice(Call& call) { return StridedSlice(call, call[0].dims()).replace_in(call[0], call[4]); }
 
 constexpr Rule rules[] = {
     {"Slice XlaDynamicSlice", plain_slice},
     {"XlaDynamicUpdateSlice", [](Call& call) { return dynamic_update_slice(call[0], call[1], call.scalars(2)); }},
-    {"StridedSlice", [](Call& call) { return StridedSlice(call, call[0].dims()).take_from(call[0]); }},
+    {"StridedSlice", strided_slice},
     {"StridedSliceGrad", [](Call& call) { return StridedSlice(call, call.dims(0)).spread(call[4]); }},
     {"TensorStridedSliceUpdate", updated_slice},
     {"StridedSliceAssign ResourceStridedSliceAssign", [](Call& call) { return call.assign(0, updated_slice(call)); },

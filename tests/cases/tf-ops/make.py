@@ -284,7 +284,7 @@ def convolutions():
             )
     yield with_gradients(raw.MaxPoolV2(input=tf.round(x), ksize=[1, 2, 2, 1], strides=[1, 2, 2, 1], padding="VALID"), x)
     for resize, size, (corners, centres) in itertools.product(
-        (tf1.image.resize_bilinear, tf1.image.resize_nearest_neighbor),
+        (tf1.image.resize_bilinear, tf1.image.resize_nearest_neighbor, tf1.image.resize_bicubic),
         ([4, 7],),
         ((False, False), (True, False), (False, True)),
     ):
@@ -320,6 +320,8 @@ def linear_algebra():
     yield factor, linalg.triangular_solve(factor, b), linalg.triangular_solve(factor, b, adjoint=True)
     yield tf.abs(tf.signal.rfft(wide, [6])), tf.signal.irfft2d(tf.signal.rfft2d(wide) * 2)
     yield tf.math.imag(tf.signal.fft(tf.complex(a, b))), tf.math.real(tf.signal.ifft2d(tf.complex(a, b)))
+    yield with_gradients(linalg.det(stack), stack), linalg.slogdet(stack), linalg.det(a * [1, 0, 1])
+    yield tf.math.imag(linalg.det(tf.complex(a, b))), tf.math.real(linalg.slogdet(tf.complex(a, b)))
 
 
 def random_numbers():

@@ -120,6 +120,31 @@ TEST_F(Functions, ReplicasRefuseAnOpAlongTheBatchButNotAlongAnotherAxis) {
   for (const std::string& graph : graphs_along(1)) EXPECT_EQ(run(graph, 2), run(graph, 1)) << graph;
 }
 
+// "y" is "x" plus "noise", which is drawn for the tensor `shape`.
+std::string stateless_noise(const std::string& shape) {
+  return declared("x", "Placeholder", -1) + integer("one", 1) + node("seed", "Pack", {"one", "one"}) +
+         node("batch", "Shape", {"x"}) + node("single", "Pack", {"one"}) +
+         node("noise", "StatelessRandomUniform", {shape, "seed"}) + node("y", "AddV2", {"x", "noise"});
+}
+
+TEST_F(Functions, ReplicasRefuseStatelessNumbersThatWouldRepeatInEachShare) {
+  const auto run = [&](const std::string& shape, int replicas) {
+    const Graph graph(from_text(stateless_noise(shape)), pod, {.replicas = replicas});
+    return graph.prune({"x"}, {"y"}).run({{"x", f32({4}, {1, 2, 3, 4})}}).at("y");
+  };
+  EXPECT_TRUE(fails([&] { run("batch", 2); }, ErrorCode::invalid_argument, {"'noise' depends on the size"}));
+  EXPECT_EQ(run("single", 2), run("single", 1));
+}
+
+TEST_F(Functions, ReplicasRefuseToBranchOnTheSizeOfTheBatchButMayUseOtherSizes) {
+  const auto run = [&](const std::string& fetch) {
+    const Graph graph(Model::load(file("checks.pb")), pod, {.replicas = 2});
+    return graph.prune({"x"}, {fetch}).run({{"x", f32({4, 2}, {2, 4, 6, 8, 10, 12, 14, 16})}}).at(fetch);
+  };
+  EXPECT_TRUE(fails([&] { run("negated_if_many"); }, ErrorCode::invalid_argument, {"'many' depends on the size"}));
+  EXPECT_EQ(run("over_width"), f32({4, 2}, {1, 2, 3, 4, 5, 6, 7, 8}));
+}
+
 TEST_F(Functions, RunFromSeveralThreadsLoseNoUpdate) {
   const Graph graph(
       from_text(constant("one", 1) + variable("v", "one") + node("add", "AssignAddVariableOp", {"v", "one"})), pod);
