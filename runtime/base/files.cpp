@@ -75,6 +75,7 @@ void write_file_atomically(const std::filesystem::path& path, std::span<const st
   const auto draft = target.parent_path() / fmt::format(".podsim-{}-{}.partial", ::getpid(), drafts++);
   const Descriptor file(::open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666));
   if (!file) fail_on("write", path);
+  if (struct stat replaced{}; ::stat(target.c_str(), &replaced) == 0) ::fchmod(file.get(), replaced.st_mode & 0777);
   try {
     write_all(file, pieces, path);
     if (::fsync(file.get()) != 0 || ::rename(draft.c_str(), target.c_str()) != 0) fail_on("write", path);

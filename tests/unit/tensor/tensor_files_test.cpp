@@ -148,6 +148,15 @@ TEST(TensorFiles, DamagedFilesAreReadOrRefused) {
   EXPECT_GT(refused, 300);
 }
 
+TEST(TensorFiles, APrivateFileStaysPrivateWhenItIsReplaced) {
+  using std::filesystem::perms;
+  const test::ScratchFolder folder;
+  write_tensors(folder / "weights.npz", {});
+  permissions(folder / "weights.npz", perms::owner_read | perms::owner_write);
+  write_tensors(folder / "weights.npz", {});
+  EXPECT_EQ(status(folder / "weights.npz").permissions(), perms::owner_read | perms::owner_write);
+}
+
 TEST(TensorFiles, AFailedWriteNamesTheFileAndLeavesNone) {
   const test::ScratchFolder folder;
   const Tensor wide = Tensor::zeros({DType::c128, {1}});
