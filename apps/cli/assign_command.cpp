@@ -68,7 +68,8 @@ void define_assign(Command& command) {
   command.option("--replicas", arguments.replicas, 1, "How many replicas to place");
   command.require("--replicas");
   arguments.assignment.add_to(command);
-  command.on_run([&arguments](bool json) {
+  command.on_run([&](bool json) {
+    if (!arguments.proto.empty()) command.forbid({"--accelerator", "--shape", "--pod"}, "has no use beside --proto");
     const Topology topology = arguments.proto.empty() ? arguments.slice.topology() : read_topology(arguments.proto);
     const DeviceAssignment assignment = arguments.assignment.build(topology, static_cast<int>(*arguments.replicas));
     if (json) {

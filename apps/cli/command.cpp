@@ -102,7 +102,9 @@ int Command::run(bool json, const std::vector<std::string>& rest) const {
   } else if (!rest.empty()) {
     throw UsageError(fmt::format("{} takes nothing after --", app_->get_name()));
   }
-  return action_(json);
+  const int status = action_(json);
+  if (std::ferror(stdout) != 0) refuse("cannot write the result to standard output");
+  return status;
 }
 
 int run_command_line(const std::vector<CommandEntry>& commands, int argc, char** argv) {

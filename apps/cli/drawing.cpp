@@ -1,10 +1,13 @@
 #include "cli/drawing.h"
 
 #include <fmt/core.h>
+#include <podsim/units.h>
 
 #include <algorithm>
 #include <functional>
 #include <vector>
+
+#include "cli/output.h"
 
 namespace podsim::cli {
 namespace {
@@ -59,10 +62,6 @@ class Canvas {
 };
 
 int digits(int number) { return static_cast<int>(std::to_string(number).size()); }
-std::string counted(int count, std::string_view noun) {
-  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
-}
-
 // How each layer of the slice (the chips of one z) is drawn.
 struct LayerStyle {
   int width = 0;
@@ -182,9 +181,9 @@ std::string describe_wraparound(const Topology& topology) {
 }  // namespace
 
 std::string draw_topology(const Topology& topology) {
-  return fmt::format("{}: {} on {}, {:.2f} GiB of HBM a core\n{} {} chips, {}\n\n{}", topology.name(),
-                     counted(topology.core_count(), "core"), counted(topology.host_count(), "host"),
-                     static_cast<double>(topology.hbm_bytes()) / (1 << 30), topology.shape(), topology.device_kind(),
+  return fmt::format("{}: {} on {}, {} of HBM a core\n{} {} chips, {}\n\n{}", topology.name(),
+                     count_of(topology.core_count(), "core"), count_of(topology.host_count(), "host"),
+                     format_bytes(topology.hbm_bytes()), topology.shape(), topology.device_kind(),
                      describe_wraparound(topology), SliceArtist(topology).draw());
 }
 

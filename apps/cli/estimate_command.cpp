@@ -48,8 +48,7 @@ struct EstimateArguments {
 std::vector<Estimate> estimate_hlo(const EstimateArguments& arguments, const std::vector<Topology>& topologies) {
   const JobFlags& job = arguments.job;
   const Program program = Program::from_hlo_file(job.program);
-  const auto replicas =
-      static_cast<int>(std::min<std::int64_t>(job.replicas.value_or(program.replica_count()), INT32_MAX));
+  const auto replicas = static_cast<int>(job.replicas.value_or(program.replica_count()));
   std::vector<Estimate> estimates;
   for (const Topology& topology : topologies) {
     const DeviceAssignment assignment =

@@ -1,8 +1,6 @@
 #include <podsim/units.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <cstring>
 #include <filesystem>
 #include <map>
 #include <nlohmann/json.hpp>
@@ -61,6 +59,7 @@ std::map<std::string, std::string> identity_of(const RunArguments& arguments) {
           {"--stream", joined(streams, " ")},
           {"--last-batch", job.last_batch},
           {"--shuffle-seed", job.shuffle_seed ? std::to_string(*job.shuffle_seed) : ""},
+          {"--fetch", joined(job.fetches, " ")},  // A fetched tensor may come of an update.
           {"--target", joined(job.targets, " ")},
           {"--signature", job.signature},
           {"--matmul-precision", arguments.pod.matmul_precision}};
@@ -140,9 +139,6 @@ void check_destinations(const RunArguments& arguments) {
 
 int run_program(const Command& command, RunArguments& arguments, bool json) {
   const bool is_tensorflow = is_tensorflow_file(arguments.job.program);
-  if (::access(arguments.job.program.c_str(), R_OK) != 0) {
-    throw Error(ErrorCode::not_found, fmt::format("cannot read {}: {}", arguments.job.program, std::strerror(errno)));
-  }
   check_flags(command, arguments.job, is_tensorflow);
   check_destinations(arguments);
   if (!arguments.job.restore.empty()) {

@@ -56,7 +56,7 @@ TensorFlowRequest::TensorFlowRequest(const JobFlags& flags)
     : model(tensorflow::Model::load(flags.program)),
       selection{.fetches = flags.fetches, .targets = flags.targets},
       inputs(flags.inputs.empty() ? NamedTensors() : read_tensors(flags.inputs)) {
-  if (flags.replicas) replicas = static_cast<int>(std::min<std::int64_t>(*flags.replicas, INT32_MAX));
+  if (flags.replicas) replicas = static_cast<int>(*flags.replicas);
   if (!flags.fetches.empty() || !flags.targets.empty()) {
     if (!flags.signature.empty()) throw UsageError("give either --signature, or --fetch and --target");
     for (const auto& [name, value] : inputs) selection.feeds.push_back(name);

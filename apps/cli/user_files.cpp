@@ -39,6 +39,9 @@ void write_or_rescue(const std::string& path, const NamedTensors& tensors) {
 }  // namespace
 
 bool is_tensorflow_file(const std::string& path) {
+  if (::access(path.c_str(), R_OK) != 0) {
+    throw Error(ErrorCode::not_found, fmt::format("cannot read {}: {}", path, std::strerror(errno)));
+  }
   std::error_code ignored;
   const std::filesystem::path extension = std::filesystem::path(path).extension();
   if (std::filesystem::is_directory(path, ignored)) return true;
@@ -78,14 +81,19 @@ void write_results(const std::vector<std::pair<std::string, NamedTensors>>& file
 
 std::string checksum_of(std::string_view bytes) { return fmt::format("{:08x}", add_to_checksum(0, bytes)); }
 
+// A TensorFlow checkpoint's index has the checksum of each of its tensors.
 std::string checksum_of_file(const std::string& path) {
-  std::error_code ignored;
-  if (std::filesystem::is_directory(path, ignored)) return checksum_of_file(path + "/saved_model.pb");
-  if (!std::filesystem::is_regular_file(path, ignored)) return {};
-  std::ifstream file(path, std::ios::binary);
-  uLong sum = 0;
-  while (file) sum = add_to_checksum(sum, read_some(file, 1 << 20));
-  return fmt::format("{:08x}", sum);
+  if (path.empty()) return {};
+  std::string sums;
+  for (const char* part : {"", ".index", "/checkpoint", "/variables.index", "/variables/variables.index",
+                           "/saved_model.pb", "/saved_model.pbtxt"}) {
+    if (std::error_code ignored; !std::filesystem::is_regular_file(path + part, ignored)) continue;
+    std::ifstream file(path + part, std::ios::binary);
+    uLong sum = 0;
+    while (file) sum = add_to_checksum(sum, read_some(file, 1 << 20));
+    sums += fmt::format("{:08x}", sum);
+  }
+  return sums;
 }
 
 }  // namespace podsim::cli

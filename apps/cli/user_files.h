@@ -10,6 +10,7 @@
 namespace podsim::cli {
 
 // Whether `path` is a TensorFlow model rather than HLO text, by its name or else by how it begins.
+// Throws if it cannot be read.
 bool is_tensorflow_file(const std::string& path);
 
 // Throws unless `path` is empty or can be written, so that a long run does not end in a typing mistake.
@@ -20,7 +21,7 @@ void check_writable(const std::string& path);
 void write_results(const std::vector<std::pair<std::string, NamedTensors>>& files);
 
 std::string checksum_of(std::string_view bytes);
-// Of a file, or of the graph in a SavedModel's folder. Empty for what cannot be read twice, such as a pipe.
+// Of a file, a SavedModel or a TensorFlow checkpoint. Empty for what cannot be read twice, such as a pipe.
 std::string checksum_of_file(const std::string& path);
 
 }  // namespace podsim::cli

@@ -1,9 +1,7 @@
 #include <podsim/cluster.h>
-#include <podsim/topology.h>
-
-#include <algorithm>
 
 #include "cli/commands.h"
+#include "cli/pod_flags.h"
 
 namespace podsim::cli {
 namespace {
@@ -29,11 +27,8 @@ void define_worker(Command& command) {
   command.option("--patience", flags.patience, "Seconds to keep trying a coordinator that is not there (300)");
   for (const char* name : {"--join", "--credentials", "--index"}) command.require(name);
   command.on_run([&flags](bool /*json*/) {
-    WorkerOptions options{flags.join, flags.credentials,
-                          static_cast<int>(std::min<std::int64_t>(*flags.index, Topology::max_cores)),
-                          flags.link_address};
-    if (flags.patience)
-      options.patience = std::chrono::milliseconds(static_cast<std::int64_t>(std::min(*flags.patience, 1e9) * 1000));
+    WorkerOptions options{flags.join, flags.credentials, static_cast<int>(*flags.index), flags.link_address};
+    options.patience = to_milliseconds(flags.patience).value_or(options.patience);
     serve_as_worker(options);
     return 0;
   });

@@ -53,6 +53,7 @@ TEST_F(EstimateCommand, ComparesSeveralAccelerators) {
 
 TEST_F(EstimateCommand, RefusesWhatItCannotDoAndWritesNothing) {
   EXPECT_TRUE(ended(podsim(estimate({"--accelerator", "v5e-1"})), 1, {"needs 4 cores"}));
+  EXPECT_TRUE(ended(podsim({"estimate", "absent.pb", "--fetch", "y:0"}), 1, {"absent.pb", "No such file"}));
   EXPECT_TRUE(ended(podsim(estimate({"--hbm", "plenty"})), 2, {"--hbm", "2GiB"}));
   EXPECT_TRUE(ended(podsim(estimate({"--accelerator", "v4-8,v5p-8", "--report", "r.html"})), 2, {"one --accelerator"}));
   EXPECT_TRUE(ended(podsim(estimate({"--trace", "t.json", "--report", "nowhere/r.html"})), 1, {"nowhere"}));
@@ -86,6 +87,16 @@ TEST_F(EstimateCommand, TakesTensorFlowModelsWithNoInputs) {
   EXPECT_EQ(replicated["cores"], 8);
   EXPECT_GT(replicated["link_seconds"], 0);
   EXPECT_TRUE(ended(podsim(estimate({"--batch", "8"})), 2, {"--batch is for TensorFlow"}));
+}
+
+TEST_F(CommandTest, AssignTakesItsSliceFromOneFlagOnly) {
+  const Words both = {"assign", "--replicas", "2", "--proto", "slice.pb", "--accelerator", "v4-8"};
+  EXPECT_TRUE(ended(podsim(both), 2, {"--accelerator", "--proto"}));
+}
+
+TEST_F(CommandTest, AResultThatCannotBeWrittenIsAFailure) {
+  const Words to_a_full_disk = Words{"/bin/sh", "-c", R"("$0" "$@" >/dev/full)"} + command({"topology", "--json"});
+  EXPECT_TRUE(ended(Process(to_a_full_disk).finish(), 1, {"standard output"}));
 }
 
 TEST_F(CommandTest, TopologyDrawsAnySliceWithinATerminal) {

@@ -60,6 +60,17 @@ TEST_F(TensorFlowCommand, LosesNoStepAndNoRandomNumberWithAHost) {
   }
 }
 
+TEST_F(TensorFlowCommand, DoesNotResumeARunThatHadOtherFetchesOrOtherWeights) {
+  const std::string folder = case_file("tf/mlp_adam_restored");
+  const Words run = {"run",      folder + "/model.meta", "--inputs", folder + "/inputs.safetensors", "--target",
+                     "train_op", "--checkpoint-dir",     "steps"};
+  const Words restored = run + Words{"--restore", folder + "/model"};
+  podsim_json(restored);
+  EXPECT_EQ(podsim_json(restored + Words{"--steps", "2"})["resumed_from"], 1);
+  EXPECT_TRUE(ended(podsim(restored + Words{"--steps", "3", "--fetch", "loss:0"}), 1, {"another run", "--fetch"}));
+  EXPECT_TRUE(ended(podsim(run + Words{"--steps", "3"}), 1, {"another run", "--restore"}));
+}
+
 TEST_F(TensorFlowCommand, TakesTheUsualSignatureAndItsOnlyInputFromAnyNpy) {
   write_tensors("my batch.npy", read_tensors(case_file("tf/keras_mlp/inputs.safetensors")));
   podsim_json({"run", case_file("tf/keras_mlp/saved_model"), "--inputs", "my batch.npy", "--outputs", "out.npz"});
