@@ -1,6 +1,5 @@
 """`podsim launch`, with commands that are not JAX scripts."""
 
-import contextlib
 import json
 import os
 import select
@@ -60,12 +59,14 @@ def test_refusals(flags, command, status, message):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
-def test_no_script_outlives_the_launcher(number):
-    command = [EXECUTABLE, "launch", "--", "sh", "-c", "echo $$; exec sleep 600"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as launcher, contextlib.ExitStack() as closing:
-        scripts = [os.pidfd_open(int(launcher.stdout.readline().split()[-1])) for _ in range(2)]
+def test_no_script_outlives_the_launcher(number, tmp_path):
+    os.mkfifo(held := tmp_path / "held")  # Reading it ends once every script that holds it has.
+    command = [EXECUTABLE, "launch", "--", "sh", "-c", 'exec 3>"$0"; echo started; exec sleep 600', held]
+    with (
+        open(os.open(held, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader,
+        subprocess.Popen(command, stdout=subprocess.PIPE) as launcher,
+    ):
+        assert [launcher.stdout.readline().split()[-1] for _ in range(2)] == [b"started"] * 2
         launcher.send_signal(number)
-        for script in scripts:
-            closing.callback(os.close, script)
-            assert select.select([script], [], [], 60)[0]
+        assert select.select([reader], [], [], 60)[0]
     assert launcher.returncode != 0
