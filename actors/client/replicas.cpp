@@ -3,6 +3,7 @@
 #include "base/overloaded.h"
 #include "base/text.h"
 #include "client/handles.h"
+#include "ir/module.h"
 
 namespace podsim {
 namespace {
@@ -14,9 +15,16 @@ Shape shape_of(const Argument& argument) {
   return variable != nullptr ? variable->core_shape() : std::get<Buffer>(argument).shape();
 }
 
-std::string to_call_site(const std::source_location& place) {
-  if (place.line() == 0) return {};
-  return fmt::format("{}:{}", std::filesystem::path(place.file_name()).filename().string(), place.line());
+std::string to_call_site(const std::filesystem::path& file, std::int64_t line) {
+  return line == 0 ? "" : fmt::format("{}:{}", file.filename().string(), line);
+}
+
+// Another language has no source_location to give, and ends its function by setting the scope's source instead.
+std::string call_site_of(const std::source_location& given, const Program& traced) {
+  const ir::Computation& entry = traced.module().entry();
+  const ir::Source& last = entry[entry.root].source;
+  return given.line() == 0 && last.file ? to_call_site(*last.file, last.line)
+                                        : to_call_site(given.file_name(), given.line());
 }
 
 }  // namespace
@@ -126,8 +134,8 @@ Launch Replicas::replicate(const ReplicaFunction& function, const std::vector<In
     uploaded.push_back(buffer != nullptr ? Input(*buffer) : input);
   }
   if (!options.infeed.empty()) std::ranges::copy(scope.infeed(options.infeed), std::back_inserter(parameters));
-  return run(scope.build(function(scope, parameters)), uploaded,
-             {.steps = options.steps, .call_site = to_call_site(options.call_site)});
+  const Computation traced = scope.build(function(scope, parameters));
+  return run(traced, uploaded, {.steps = options.steps, .call_site = call_site_of(options.call_site, traced.program)});
 }
 
 Launch Replicas::replicate_each(const ReplicaFunction& function, const std::vector<std::vector<Tensor>>& inputs_of_each,

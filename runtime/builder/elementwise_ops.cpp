@@ -62,6 +62,11 @@ Op as_op(const Operand& operand, Op like, std::string_view op) {
         like, op,
         fmt::format("{} is not a value of type {}; convert the other operand first", operand.number, like.dtype()));
   }
+  if (is_integer(like.dtype()) && std::abs(operand.number) >= 0x1p53) {
+    refuse_op(like, op,
+              fmt::format("{} may have been rounded on its way here; give it as a constant of type {}", operand.number,
+                          like.dtype()));
+  }
   return like.builder().constant(value);
 }
 

@@ -1,5 +1,6 @@
 """The coordinator API from Python."""
 
+import inspect
 import os
 import pathlib
 import signal
@@ -65,6 +66,31 @@ def test_pythons_numbers_take_a_variables_type_unless_that_would_lose_their_kind
     assert table.read().get()[[0, 9]].tolist() == [[3, 4], [6, 2**40 + 2]]
     with pytest.raises(podsim.Error, match="table"):
         table.scatter_add([0], [[0.5, 1]]).wait()
+
+
+@pytest.mark.parametrize("dtype", [np.int32, np.float32])
+def test_operators_mean_what_numpys_do(pod, dtype):
+    def apply(x, y):
+        return x == y, x != 6, x % y, x // y, x % -4, x // -4, 5 % y, -5 // y
+
+    x, y = np.array([7, -7, 7, -7, 6, -3], dtype), np.array([2, 2, -2, -2, 3, -3], dtype)
+    results = pod.replicas(2).shard(lambda scope, x, y: apply(x, y), [x, y]).get()
+    for result, expected in zip(results, apply(x, y), strict=True):
+        assert_array_equal(result, expected, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("function", "message"), [(lambda scope, x: x / 2, "//"), (lambda scope, x: x + (2**53 + 1), "rounded")]
+)
+def test_arithmetic_on_integers_is_refused_where_it_would_not_be_exact(pod, function, message):
+    with pytest.raises(podsim.Error, match=message):
+        pod.replicas(1).replicate(function, [np.int64(3)])
+
+
+def test_a_compile_is_put_down_to_the_users_line(pod):
+    pod.replicas(1).replicate(lambda scope, x: x + 1, [1.0]).wait()
+    line = inspect.currentframe().f_lineno - 1
+    assert pod.status().recent_compiles[-1].call_site == f"test_api.py:{line}"
 
 
 def test_hlo_runs_with_variables(pod):

@@ -21,6 +21,31 @@ ops::Reduction reduction(const std::string& name) {
   return choose<ops::Reduction>("reduction", name, {"sum", "product", "min", "max", "all", "any"});
 }
 
+// HLO's division of integers truncates, and its remainder has the dividend's sign. Python's operators keep the meanings
+// that they have in NumPy.
+
+Op crosses_zero(Op remainder, const Operand& divisor) {
+  const Operand is_negative = divisor.op ? Operand(*divisor.op < 0) : Operand(divisor.number < 0 ? 1 : 0);
+  return ops::not_equal(remainder, 0) & ((remainder < 0) ^ is_negative);
+}
+
+Op modulo(Operand a, Operand b) {
+  const Op remainder = a % b;
+  return ops::select(crosses_zero(remainder, b), remainder + b, remainder);
+}
+
+Op floor_divide(Operand a, Operand b) {
+  const Op remainder = a % b;
+  const Op truncated = is_integer(remainder.dtype()) ? a / b : ops::floor((a - remainder) / b + 0.5);
+  return truncated - ops::convert(crosses_zero(remainder, b), remainder.dtype());
+}
+
+Op true_divide(Operand a, Operand b) {
+  const Op quotient = a / b;
+  if (!is_integer(quotient.dtype())) return quotient;
+  throw Error(ErrorCode::invalid_argument, "`/` of integers would be a float; use `//`, or ops.convert them first");
+}
+
 void bind_op(nb::module_& module) {
   nb::class_<TracedOp> op(module, "Op", "A value inside a computation. podsim.ops has the functions of it.");
   op.def_prop_ro("shape", [](Op x) { return x.shape(); })
@@ -38,13 +63,13 @@ void bind_op(nb::module_& module) {
     });
   };
   for (const auto& [name, apply] : std::initializer_list<std::pair<std::string, Binary>>{
-           {"add", operator+}, {"sub", operator-}, {"mul", operator*}, {"truediv", operator/}, {"mod", operator%},
+           {"add", operator+}, {"sub", operator-}, {"mul", operator*}, {"truediv", true_divide}, {"floordiv", floor_divide}, {"mod", modulo},
            {"and", operator&}, {"or", operator|}, {"xor", operator^}, {"pow", ops::pow}}) {
     def("__" + name + "__", apply, false);
     def("__r" + name + "__", apply, true);
   }
   for (const auto& [name, apply] : std::initializer_list<std::pair<std::string, Binary>>{
-           {"__lt__", operator<}, {"__le__", operator<=}, {"__gt__", operator>}, {"__ge__", operator>=}}) {
+           {"__eq__", ops::equal}, {"__ne__", ops::not_equal}, {"__lt__", operator<}, {"__le__", operator<=}, {"__gt__", operator>}, {"__ge__", operator>=}}) {
     def(name, apply, false);
   }
 }

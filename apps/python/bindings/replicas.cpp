@@ -35,13 +35,13 @@ Variable make_variable(const Replicas& replicas, const std::string& name, const 
 
 Launch replicate(const Replicas& replicas, const Function& function, const std::vector<AnyInput>& inputs,
                  const std::vector<Shape>& infeed, std::int64_t steps) {
-  const ReplicateOptions options{.infeed = infeed, .steps = steps, .name = name_of(function)};
+  const ReplicateOptions options{.infeed = infeed, .steps = steps, .name = name_of(function), .call_site = {}};
   const nb::gil_scoped_release released;
   return replicas.replicate(to_replica_function(function), to_inputs(inputs), options);
 }
 
 auto shard(const Replicas& replicas, const Function& function, const std::vector<Tensor>& inputs, std::int64_t axis) {
-  const ReplicateOptions options{.name = name_of(function)};
+  const ReplicateOptions options{.name = name_of(function), .call_site = {}};
   const nb::gil_scoped_release released;
   return to_python(replicas.shard(to_replica_function(function), inputs, axis, options));
 }

@@ -119,7 +119,9 @@ ReplicaFunction to_replica_function(nb::handle function) {
   return [function](Scope& scope, const Ops& inputs) {
     const nb::gil_scoped_acquire gil;
     const Tracing tracing(scope);
-    return to_ops(function(TracedScope{}, *nb::cast(inputs)));
+    Ops results = to_ops(function(TracedScope{}, *nb::cast(inputs)));
+    note_python_line(scope);  // Now that of the call to `replicate`, which is what diagnoses name.
+    return results;
   };
 }
 
