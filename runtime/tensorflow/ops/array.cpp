@@ -9,15 +9,22 @@ namespace {
 
 constexpr std::int64_t max_pieces = 1 << 20;
 
+// How many steps lead from a range's start to its limit.
+double steps_in_range(Call& call) {
+  const DType dtype = call[0].dtype();
+  const double step = call.constant(2).item();
+  if (is_integer(dtype)) {
+    const auto distance = static_cast<__int128_t>(call.integer(1)) - call.integer(0);  // Doubles would round the ends.
+    return static_cast<double>(distance) / step;
+  }
+  // Rounded as TensorFlow rounds it, since that decides whether the last element is there.
+  const auto rounded = [&](double value) { return Tensor::full({dtype, {}}, value).item(); };
+  return rounded(rounded(call.constant(1).item() - call.constant(0).item()) / step);
+}
+
 Op range(Call& call) {
   const DType dtype = call[0].dtype();
-  const double start = call.constant(0).item();
-  const double step = call.constant(2).item();
-  // Rounded as TensorFlow rounds it, since that decides whether the last element is there.
-  const auto rounded = [&](double value) {
-    return is_floating(dtype) ? Tensor::full({dtype, {}}, value).item() : value;
-  };
-  const double count = std::ceil(rounded(rounded(call.constant(1).item() - start) / step));
+  const double count = std::ceil(steps_in_range(call));
   if (!(count >= 0 && count < static_cast<double>(Shape::max_bytes))) refuse("its step never reaches its limit");
   return call[0] + call[2] * call.builder.iota({dtype, {static_cast<std::int64_t>(count)}}, 0);
 }

@@ -65,7 +65,7 @@ Op bucketize(Call& call) {
   const Attribute* boundaries = call.node.find("boundaries");
   if (boundaries == nullptr) refuse("it has no boundaries");
   const Op limits = call.builder.constant(Tensor::of({std::ssize(boundaries->floats)}, boundaries->floats));
-  return sum(convert(with_axis(convert(call[0], DType::f64), -1) >= limits, DType::s32), {-1});
+  return sum(convert(~(with_axis(convert(call[0], DType::f64), -1) < limits), DType::s32), {-1});  // NaN is last.
 }
 
 Values list_difference(Call& call) {

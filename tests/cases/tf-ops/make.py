@@ -86,6 +86,7 @@ def math():
     yield tf.cast(tf.cast(x, tf.bfloat16), tf.float32), raw.ClipByValue(t=x, clip_value_min=-0.5, clip_value_max=0.5)
     z = tf.complex(x, positive)
     yield m.real(z * z), m.imag(m.conj(z)), m.angle(z), m.abs(z), tf.cast(z, tf.float32)
+    yield tf.range(fed(2**60, "l"), fed(2**60 + 3, "l")) - 2**60, raw.Bucketize(input=edges, boundaries=[-1, 0.5])
 
 
 def activations():
