@@ -285,6 +285,8 @@ Actor Node::connect(const Endpoint& endpoint, SecureSocket connection) {
 
 RunQueue& Node::run_queue() { return static_cast<Scheduler&>(system_->actors.scheduler()).data().queue; }
 
+void Node::favour(const Actor& actor) { run_queue().favour(dynamic_cast<caf::resumable*>(actor.block_->get())); }
+
 void Node::stop() {
   if (system_->port) system_->port->stop();
   run_queue().attend(nullptr);

@@ -64,7 +64,8 @@ class Node {
   int publish(const Actor& actor, const Endpoint& endpoint);         // Returns the port.
   Actor connect(const Endpoint& endpoint, SecureSocket connection);  // Returns the actor published there.
   RunQueue& run_queue();
-  void stop();  // Returns once no handler runs, or ever will.
+  void favour(const Actor& actor);  // See RunQueue::favour.
+  void stop();                      // Returns once no handler runs, or ever will.
 
  private:
   struct System;

@@ -9,6 +9,7 @@ namespace {
 constexpr std::chrono::microseconds poll_interval{500};  // While actors keep the thread busy.
 constexpr std::chrono::microseconds time_awake{100};
 constexpr int most_sleeps_between_tries = 255;
+constexpr int most_before_favourite = 16;  // Enough that it has several messages for each of its turns.
 
 thread_local bool is_in_poller = false;
 
@@ -17,7 +18,8 @@ thread_local bool is_in_poller = false;
 void RunQueue::push(caf::resumable* actor) {
   {
     const std::lock_guard lock(mutex_);
-    actors_.push_back(actor);
+    const bool jumps_queue = actor == favourite_ && std::ssize(actors_) > most_before_favourite;
+    actors_.insert(jumps_queue ? actors_.begin() + most_before_favourite : actors_.end(), actor);
     if (std::exchange(needs_waking_, false) && !is_in_poller) poller_->wake();
   }
   changed_.notify_one();
@@ -64,6 +66,11 @@ void RunQueue::attend(Poller* poller, bool has_own_cpu) {
   poller_ = poller;
   has_own_cpu_ = has_own_cpu;
   changed_.notify_all();
+}
+
+void RunQueue::favour(caf::resumable* actor) {
+  const std::lock_guard lock(mutex_);
+  favourite_ = actor;
 }
 
 std::deque<caf::resumable*> RunQueue::take_all() {

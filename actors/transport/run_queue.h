@@ -26,6 +26,7 @@ class RunQueue {
   void push(caf::resumable* actor);
   caf::resumable* pop();
   std::deque<caf::resumable*> take_all();
+  void favour(caf::resumable* actor);  // It waits behind only a few others.
 
   // For a queue that has one thread, which then serves the poller between actors: waking a second thread for each
   // frame would cost a small collective as much as all the rest. With a CPU to itself it also polls for a moment
@@ -40,6 +41,7 @@ class RunQueue {
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<caf::resumable*> actors_;
+  caf::resumable* favourite_ = nullptr;
   Poller* poller_ = nullptr;
   bool has_own_cpu_ = false;
   bool is_polling_ = false;

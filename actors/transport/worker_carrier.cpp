@@ -16,7 +16,9 @@ WorkerCarrier::WorkerCarrier(Node& node, const Actor& coordinator, Options optio
     : node_(node),
       coordinator_(coordinator),
       options_(std::move(options)),
-      actor_(node.spawn([this](const Actor&, Address from, Frame frame) { receive(from, std::move(frame)); })) {}
+      actor_(node.spawn([this](const Actor&, Address from, Frame frame) { receive(from, std::move(frame)); })) {
+  node.favour(actor_);  // It takes the cores' reports while they are in the cache, however many cores are ready.
+}
 
 WorkerCarrier::~WorkerCarrier() = default;
 

@@ -16,7 +16,8 @@ constexpr std::int64_t default_retries = 20;
 
 // Steps are queued in stretches of about this length: long enough to hide a launch's cost, and short enough to show
 // progress and to heed a preemption notice. The second stretch in flight keeps the cores busy while the first commits.
-constexpr Clock::duration stretch_time = 100ms;
+constexpr Clock::duration least_stretch_time = 100ms;
+constexpr Clock::duration stretch_time_a_core = 100us;
 constexpr std::size_t stretches_in_flight = 2;
 
 void warn(const std::string& warning) { tell("podsim: " + warning); }
@@ -138,6 +139,7 @@ void Runner::plan_faults(std::int64_t first_step) {
 bool Runner::advance(std::int64_t step, bool trace_last_step) {
   Progress progress(step, summary_.steps);
   std::deque<Stretch> in_flight;
+  const Clock::duration stretch_time = std::max(least_stretch_time, pod_.topology().core_count() * stretch_time_a_core);
   std::int64_t length = 1;
   Clock::time_point last_done = Clock::now();
   const auto wait_until_at_most = [&](std::size_t count) {

@@ -1,7 +1,6 @@
 #include "collectives/exchange.h"
 
 #include <algorithm>
-#include <numeric>
 
 #include "base/fail.h"
 #include "collectives/fold.h"
@@ -10,6 +9,16 @@ namespace podsim::collectives {
 namespace {
 
 using ir::Opcode;
+
+// A large group's leaves are folded a node of this many at a time, while their operands are still in the cache.
+constexpr int leaves_per_branch = 32;
+
+std::vector<int> places_between(int first, int end, int stride) {
+  std::vector<int> places;
+  places.reserve((end - first + stride - 1) / stride);
+  for (int place = first; place < end; place += stride) places.push_back(place);
+  return places;
+}
 
 std::vector<Value> to_values(Operands operands, bool shared) {
   std::vector<Value> values;
@@ -65,6 +74,7 @@ void Exchange::arrive(int rank, Request request, Effects& effects) {
   Meeting& meeting = meeting_at(key);
   meeting.arrived.push_back(rank);
   meeting.by_position[seat.position] = std::move(operands);
+  if (!site.reducers.empty()) fold_branch_if_whole(site, meeting, seat.position / leaves_per_branch);
   if (meeting.arrived.size() < schedule_.group(key.site, key.group).own_positions().size()) return;
 
   site.reducers.empty() ? share_operands(key, meeting, effects) : share_subtrees(key, meeting, effects);
@@ -108,6 +118,17 @@ void Exchange::permute(int rank, std::uint32_t site, std::uint64_t visit, Operan
   effects.answers.push_back({rank, site, visit, to_values(std::move(nothing), false)});
 }
 
+void Exchange::fold_branch_if_whole(const Site& site, Meeting& meeting, int branch) const {
+  const auto size = static_cast<int>(meeting.by_position.size());
+  if (size <= leaves_per_branch) return;
+  const int first = branch * leaves_per_branch;
+  const int end = std::min(first + leaves_per_branch, size);
+  meeting.branches.resize((size + leaves_per_branch - 1) / leaves_per_branch);
+  if (++meeting.branches[branch].arrived < end - first) return;
+  meeting.by_position[first] = fold_places(site, meeting, places_between(first, end, 1), Terms::requests, false);
+  meeting.branches[branch].is_folded = true;
+}
+
 void Exchange::share_subtrees(const Key& key, Meeting& meeting, Effects& effects) {
   const Site& site = schedule_.site(key.site);
   const Group& group = schedule_.group(key.site, key.group);
@@ -116,9 +137,11 @@ void Exchange::share_subtrees(const Key& key, Meeting& meeting, Effects& effects
   for (std::size_t i = 0; i < group.subtrees.size(); ++i) {
     const int first = group.subtrees[i];
     if (schedule_.process_of(ranks[first]) != schedule_.process()) continue;
-    std::vector<int> leaves((i + 1 < group.subtrees.size() ? group.subtrees[i + 1] : ranks.size()) - first);
-    std::iota(leaves.begin(), leaves.end(), first);
-    meeting.by_position[first] = fold_places(site, meeting, leaves, Terms::requests, group.parties.size() > 1);
+    const int end = i + 1 < group.subtrees.size() ? group.subtrees[i + 1] : static_cast<int>(ranks.size());
+    const bool has_branches = !meeting.branches.empty() && meeting.branches[first / leaves_per_branch].is_folded;
+    meeting.by_position[first] =
+        fold_places(site, meeting, places_between(first, end, has_branches ? leaves_per_branch : 1),
+                    has_branches ? Terms::subtrees : Terms::requests, group.parties.size() > 1);
     own_subtrees.push_back(first);
   }
 

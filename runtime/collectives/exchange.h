@@ -59,8 +59,13 @@ class Exchange {
     auto operator<=>(const Key&) const = default;
   };
 
+  struct Branch {
+    int arrived = 0;
+    bool is_folded = false;
+  };
   struct Meeting {
     std::vector<int> arrived;
+    std::vector<Branch> branches;       // Of a reduction over a large group.
     std::vector<Operands> by_position;  // In a reduction, a folded subtree takes the place of its first leaf.
     std::size_t parties_heard = 0;      // This one too.
     std::map<int, Operands> folded;     // Slices of a reduction's result.
@@ -70,6 +75,7 @@ class Exchange {
 
   Meeting& meeting_at(const Key& key);
   void permute(int rank, std::uint32_t site, std::uint64_t visit, Operands operands, Effects& effects);
+  void fold_branch_if_whole(const Site& site, Meeting& meeting, int branch) const;
   void share_subtrees(const Key& key, Meeting& meeting, Effects& effects);
   void share_operands(const Key& key, Meeting& meeting, Effects& effects);
   Operands fold_places(const Site& site, Meeting& meeting, std::span<const int> places, Terms kind,

@@ -29,7 +29,7 @@ float tree_sum(std::span<const float> terms) {
 }
 
 TEST(AllReduce, GivesTheTreesBitsOnAnyNumberOfProcesses) {
-  for (const auto& [cores, length] : {std::pair(2, 1), {7, 1000}, {13, 17}, {5, 200'003}}) {
+  for (const auto& [cores, length] : {std::pair(2, 1), {7, 1000}, {13, 17}, {5, 200'003}, {97, 3}, {140, 1}}) {
     const Program program =
         program_of(fmt::format("x = f32[{0}] parameter(0) ROOT y = f32[{0}] all-reduce(x), to_apply=sum", length));
     const Tensor terms = noise({DType::f32, {cores, length}}, cores);
