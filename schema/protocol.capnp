@@ -346,6 +346,7 @@ struct Submit {
   traced @10 :Bool;
   callSite @11 :Text;
   firstStep @12 :UInt64;  # Its number in a longer run, from 1, which seeds `rng`. If zero, the launch id does.
+  released @13 :List(UInt64);  # As a Release just after it would. The launch may overwrite such an argument.
 }
 
 struct Cancel {
@@ -410,6 +411,7 @@ struct Start {
   callSite @10 :Text;
   strikes @11 :List(Strike);  # Faults that strike when its turn comes.
   firstStep @12 :UInt64;
+  released @13 :List(UInt64);  # As in Submit.
 }
 
 struct Tally {

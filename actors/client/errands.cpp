@@ -6,11 +6,21 @@
 
 namespace podsim {
 
-void Errands::post(std::function<void()> errand) {
-  const std::lock_guard lock(queue_->mutex);
-  queue_->waiting.push_back(std::move(errand));
-  if (!thread_.joinable()) thread_ = start_thread(thread_name_, [queue = queue_] { queue->serve(); });
-  queue_->changed.notify_one();
+void Errands::post(Errand errand) {
+  std::vector<Errand> one;
+  one.push_back(std::move(errand));
+  post_all(std::move(one));
+}
+
+void Errands::post_all(std::vector<Errand> errands) {
+  if (errands.empty()) return;
+  const std::shared_ptr<Queue> queue = queue_;
+  {
+    const std::lock_guard lock(queue->mutex);
+    for (Errand& errand : errands) queue->waiting.push_back(std::exchange(errand, nullptr));
+    if (!thread_.joinable()) thread_ = start_thread(thread_name_, [queue] { queue->serve(); });
+  }
+  queue->changed.notify_one();  // Outside the lock, for which the thread would otherwise wake only to wait.
 }
 
 bool Errands::idle() const {
@@ -32,7 +42,7 @@ void Errands::Queue::serve() {
   while (true) {
     changed.wait(lock, [this] { return finished || !waiting.empty(); });
     if (waiting.empty()) return;
-    std::function<void()> errand = std::exchange(waiting.front(), nullptr);
+    Errand errand = std::exchange(waiting.front(), nullptr);
     waiting.pop_front();
     busy = true;
     lock.unlock();

@@ -6,18 +6,22 @@
 #include <memory>
 #include <mutex>
 #include <thread>
+#include <vector>
 
 namespace podsim {
 
 // Runs a user's functions, and destroys them, one at a time on a thread that the pod does not need.
 class Errands {
  public:
+  using Errand = std::function<void()>;
+
   explicit Errands(const char* thread_name) : thread_name_(thread_name) {}
   Errands(const Errands&) = delete;
   Errands& operator=(const Errands&) = delete;
   ~Errands() { finish(); }
 
-  void post(std::function<void()> errand);
+  void post(Errand errand);
+  void post_all(std::vector<Errand> errands);  // Wakes the thread once.
   bool idle() const;
   void finish();  // Waits for those that were posted, unless one of them is the caller. Post no more.
 
@@ -26,7 +30,7 @@ class Errands {
   struct Queue {
     std::mutex mutex;
     std::condition_variable changed;
-    std::deque<std::function<void()>> waiting;
+    std::deque<Errand> waiting;
     bool busy = false;
     bool finished = false;
 

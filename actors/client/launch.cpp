@@ -162,7 +162,7 @@ Launch Lease::launch(const Executable& executable, const std::vector<Argument>& 
     submit.results.push_back(
         {variable == 0 ? results.back().state()->handle.number() : session.new_number(), variable});
   }
-  const Event done(session.submit(std::move(submit), compiled.cores, {}, options.on_host_call));
+  const Event done(session.submit(std::move(submit), compiled.cores, {}, options.on_host_call, options.donate));
   for (const Buffer& result : results) result.state()->ready = done;
   return {done, std::move(results), compiled.assignment.partitions()};
 }

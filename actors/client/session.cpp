@@ -71,9 +71,14 @@ void Session::release(Handle handle) {
   if (!std::exchange(tick_is_due_, true)) channel_->tick_after(release_delay);
 }
 
-void Session::flush_releases() {
+std::vector<Handle> Session::take_releases() {
   const std::lock_guard lock(release_mutex_);
-  if (!releases_.empty()) channel_->send(the_coordinator, Release{std::exchange(releases_, {})});
+  return std::exchange(releases_, {});
+}
+
+void Session::flush_releases() {
+  Release release{take_releases()};
+  if (!release.handles.empty()) channel_->send(the_coordinator, std::move(release));
 }
 
 void Session::on(Address /*from*/, Tick& /*tick*/) {
@@ -204,10 +209,12 @@ void Session::settle(Ticket ticket, std::optional<Failure> failure) {
 }
 
 void Session::make_ready(EventState& event) {
-  if (event.on_host_call) callbacks_.post([dropped = std::move(event.on_host_call)] {});
+  std::vector<Errands::Errand> errands;
+  if (event.on_host_call) errands.emplace_back([dropped = std::move(event.on_host_call)] {});
   for (EventState::Callback& callback : std::exchange(event.callbacks, {})) {
-    callbacks_.post([callback = std::move(callback), error = event.error()] { callback(error); });
+    errands.emplace_back([callback = std::move(callback), error = event.error()] { callback(error); });
   }
+  callbacks_.post_all(std::move(errands));
   event.ready = true;
 }
 

@@ -96,7 +96,7 @@ class Session : public std::enable_shared_from_this<Session> {
   void declare(protocol::LeaseId lease, HostActivity activity, const std::string& call_site);
   // `pieces` is by worker.
   EventRef submit(protocol::Submit submit, Cores cores, std::map<int, protocol::Piece> pieces = {},
-                  HostCallHandler on_host_call = {});
+                  HostCallHandler on_host_call = {}, const std::function<void()>& donate = {});
 
   void open_feed(protocol::LeaseId lease, Feed feed, int capacity);
   void drop_feed(protocol::LeaseId lease, Feed feed);
@@ -145,6 +145,7 @@ class Session : public std::enable_shared_from_this<Session> {
   EventRef new_event(protocol::Ticket ticket);
   EventState* find(protocol::Ticket ticket);
   void send(Address to, protocol::Message message);
+  std::vector<protocol::Handle> take_releases();
   void flush_releases();
   void block(Lock& lock, const Condition& is_over, const Purpose& purpose);
   void wake_waiters();

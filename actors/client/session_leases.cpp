@@ -71,7 +71,8 @@ void Session::end_lease(LeaseId lease) noexcept {
   wait_for(*ended, patience_with_coordinator);  // So that any other client finds the cores free.
 }
 
-EventRef Session::submit(Submit submit, Cores cores, std::map<int, Piece> pieces, HostCallHandler on_host_call) {
+EventRef Session::submit(Submit submit, Cores cores, std::map<int, Piece> pieces, HostCallHandler on_host_call,
+                         const std::function<void()>& donate) {
   const LeaseId lease = submit.lease;
   auto handler = on_host_call ? std::make_shared<const HostCallHandler>(std::move(on_host_call)) : nullptr;
   Lock lock(mutex_);
@@ -98,6 +99,10 @@ EventRef Session::submit(Submit submit, Cores cores, std::map<int, Piece> pieces
   }
   ++submits_;
   submit.outfeed_capacity = account.outfeed.capacity;
+  if (submit.kind == LaunchKind::run) {  // An upload needs the room first, so its releases go ahead of it.
+    if (donate) donate();
+    submit.released = take_releases();
+  }
   send(the_coordinator, std::move(submit));
   for (auto& [worker, piece] : pieces) {
     piece.ticket = event->ticket;

@@ -126,6 +126,7 @@ void CoordinatorMachine::on(Client /*from*/, DefineVariable& define) {
 
 void CoordinatorMachine::on(Client from, Submit& submit) {
   watchdog_.count_submit(from.guest);
+  Release release{std::move(submit.released)};
   answer(submit.ticket, [&] {
     const Leases::Terms* terms = leases_.find(submit.lease);
     if (terms == nullptr) fail(ErrorCode::failed_precondition, "the launch's lease has ended");
@@ -144,6 +145,7 @@ void CoordinatorMachine::on(Client from, Submit& submit) {
     if (terms->host >= 0) return job_.submit(terms->host, std::move(submission));
     launches_.start(alone(std::move(submission)));
   });
+  on(from, release);
 }
 
 void CoordinatorMachine::on(Client /*from*/, Cancel& cancel) {

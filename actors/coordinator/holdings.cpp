@@ -36,7 +36,7 @@ void Holdings::spoil(Handle handle, const Failure& failure) {
 }
 
 void Holdings::flush() {
-  for (auto& [worker, release] : std::exchange(releases_, {})) roster_.tell_worker(worker, std::move(release));
+  for (auto& [worker, release] : std::exchange(releases_, {})) roster_.release_on(worker, std::move(release));
 }
 
 void Holdings::unblock(std::optional<std::uint64_t> origin) {

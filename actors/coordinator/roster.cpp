@@ -220,6 +220,14 @@ void Roster::tell_worker(int worker, Message message) {
   if (is_up(worker)) context_.outbox.send(guest_address(workers_[worker].guest), std::move(message));
 }
 
+void Roster::release_on(int worker, Release release) {
+  if (!is_up(worker)) return;
+  Message* const last = context_.outbox.last_to(guest_address(workers_[worker].guest));
+  Start* const start = last != nullptr ? std::get_if<Start>(&last->body()) : nullptr;
+  if (start == nullptr) return tell_worker(worker, std::move(release));
+  start->released.insert(start->released.end(), release.handles.begin(), release.handles.end());
+}
+
 std::vector<PodStatus::Worker> Roster::describe_workers() const {
   std::vector<PodStatus::Worker> described;
   for (int index = 0; index < std::ssize(workers_); ++index) {

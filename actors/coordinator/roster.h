@@ -37,6 +37,7 @@ class Roster {
   std::vector<PodStatus::Worker> describe_workers() const;
 
   void tell_worker(int worker, protocol::Message message);  // Dropped if it is lost.
+  void release_on(int worker, protocol::Release release);   // Likewise. It rides on a Start that has yet to leave.
   template <typename Body>
   void tell_clients(const Body& message) {
     for (const auto& [client, pid] : clients_) context_.outbox.send(guest_address(client), message);

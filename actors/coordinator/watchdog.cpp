@@ -13,6 +13,7 @@ namespace {
 
 constexpr milliseconds patience_with_stalled_host{1'000};
 constexpr milliseconds patience_with_feeds{10'000};
+constexpr int most_ticks_skipped = 4;  // Each wave takes the workers' CPUs for a moment.
 
 std::uint64_t count_for(const std::vector<Tally>& tallies, int worker) {
   const auto found = std::ranges::find(tallies, static_cast<std::uint64_t>(worker), &Tally::key);
@@ -30,7 +31,7 @@ void Watchdog::tick() {
   const LaunchId earlier = std::exchange(last_at_tick_, launches_.last());
   if (!unanswered_.empty()) return;
   if (!launches_.open().empty() && launches_.open().begin()->first <= earlier) {
-    probe();
+    if (++ticks_since_wave_ > calm_waves_) probe();
   } else {
     stalls_.begin_round();
   }
@@ -38,6 +39,7 @@ void Watchdog::tick() {
 
 std::uint64_t Watchdog::probe() {
   ++wave_;
+  ticks_since_wave_ = 0;
   replies_.clear();
   unanswered_.clear();
   for (int worker = 0; worker < context_.settings.workers; ++worker) {
@@ -98,10 +100,12 @@ void Watchdog::conclude_wave() {
   std::map<LaunchId, std::optional<Failure>> failures;
   std::set<int> clients_with_work;
   std::vector<LaunchId> starved;
+  calm_waves_ = std::min(calm_waves_ + 1, most_ticks_skipped);
   for (const auto& [id, launch] : launches_.open()) {
     const Standings& standings = all[id];
     const Verdict verdict = judge(launch, standings);
     if (verdict == Verdict::queued) continue;
+    if (verdict != Verdict::moving) calm_waves_ = 0;
     if (verdict == Verdict::stuck &&
         (has_wait(standings, WaitKind::infeed) || has_wait(standings, WaitKind::outfeed))) {
       starved.push_back(id);

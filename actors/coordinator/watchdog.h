@@ -16,7 +16,7 @@ class Watchdog {
   Watchdog(CoordinatorContext& context, Roster& roster, Launches& launches)
       : context_(context), roster_(roster), launches_(launches), counters_(context.settings.workers) {}
 
-  void tick();            // Probes, if some launch has been open since the last tick.
+  void tick();            // Probes, if some launch has been open since the last tick: less often while all is well.
   std::uint64_t probe();  // Returns the wave.
   void take(int worker, protocol::ProbeReply& reply);
   void lose_worker(int worker);
@@ -45,6 +45,8 @@ class Watchdog {
   protocol::LaunchId last_at_tick_ = 0;
   std::uint64_t wave_ = 0;
   std::uint64_t last_whole_wave_ = 0;
+  int calm_waves_ = 0;  // In a row, in which no launch was held up.
+  int ticks_since_wave_ = 0;
   std::set<int> unanswered_;
   std::map<int, protocol::ProbeReply> replies_;
 };

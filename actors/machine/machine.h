@@ -45,6 +45,7 @@ struct Outgoing {
 class Outbox {
  public:
   void send(Address to, protocol::Message message, milliseconds delay = {});
+  protocol::Message* last_to(Address to);  // Null if there is none.
   std::vector<Outgoing> take() { return std::exchange(messages_, {}); }
 
  private:

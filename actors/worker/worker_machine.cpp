@@ -43,7 +43,8 @@ void WorkerMachine::on(Address /*from*/, Unload& unload) {
   launches_of_program_.erase(unload.entry);
 }
 
-void WorkerMachine::on(Address /*from*/, Start& start) {
+void WorkerMachine::on(Address from, Start& start) {
+  Release release{std::move(start.released)};
   const LaunchId launch = last_started_ = start.launch;
   tasks_[launch].start = std::move(start);
   attempt(launch, [this](Task& task) {
@@ -52,6 +53,7 @@ void WorkerMachine::on(Address /*from*/, Start& start) {
     clear_obstacle(task.start.launch);
   });
   early_shares_.erase(early_shares_.begin(), early_shares_.upper_bound(launch));
+  on(from, release);
 }
 
 // A launch that fails keeps its cores and its results pending, so what depends on it waits for the coordinator's Abort.

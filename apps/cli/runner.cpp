@@ -14,9 +14,9 @@ using Clock = Progress::Clock;
 constexpr std::int64_t default_checkpoint_every = 100;
 constexpr std::int64_t default_retries = 20;
 
-// Steps are queued in stretches of about this length: long enough to hide a launch's cost, and short enough to show
-// progress and to heed a preemption notice. The second stretch in flight keeps the cores busy while the first commits.
-constexpr Clock::duration least_stretch_time = 100ms;
+// Steps are queued in stretches: long enough to hide a launch's cost, which grows with its cores, and short enough to
+// show progress and to heed a preemption notice. A second in flight keeps the cores busy while the first commits.
+constexpr Clock::duration least_stretch_time = 250ms;
 constexpr Clock::duration stretch_time_a_core = 100us;
 constexpr std::size_t stretches_in_flight = 2;
 

@@ -165,6 +165,10 @@ void Compilation::execute(Execute& call) const {
     arguments.push_back(argument(call, position));
   }
   LaunchOptions options{.call_site = client_.hooks().call_site(), .traced = client_.traces()};
+  options.donate = [&] {
+    consume_donations(call);
+    arguments.clear();
+  };
   Signal::Callback epilogue;
   if (call.options->send_count + call.options->recv_count > 0) {
     const auto calls =
@@ -176,7 +180,6 @@ void Compilation::execute(Execute& call) const {
   }
   const Launch launch = client_.connection()->lease.launch(executable_, arguments, options);
   client_.watch(launch, executable_);
-  consume_donations(call);
 
   for (std::size_t device = 0; device < call.device_count; ++device) {
     for (std::size_t output = 0; output < output_shapes_.size(); ++output) {

@@ -98,6 +98,7 @@ struct Submit {
   bool traced = false;
   std::string call_site;
   std::uint64_t first_step = 0;
+  std::vector<Handle> released;
 };
 struct Cancel { Ticket ticket = 0; Failure failure; };
 struct ErrorSeen { std::uint64_t origin = 0; };
@@ -128,6 +129,7 @@ struct Start {
   std::string call_site;
   std::vector<Strike> strikes;
   std::uint64_t first_step = 0;
+  std::vector<Handle> released;
 };
 struct Tally { std::uint64_t key = 0, count = 0; };
 struct Done { LaunchId launch = 0; std::optional<Failure> failure; std::vector<Tally> link_messages, segments_sent; };

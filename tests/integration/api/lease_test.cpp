@@ -77,6 +77,25 @@ TEST_F(Leases, RefuseArgumentsThatDoNotFit) {
   EXPECT_THAT(items(lease.launch(executable, {one_each})[0].read_each().get()), ElementsAre(2, 4));
 }
 
+TEST(Donation, LetsALaunchOverwriteItsArgument) {
+  const Pod pod = Pod::start({.processes = 0});  // So that a read shows the core's own memory.
+  const Lease lease = pod.lease_core(0);
+  Builder builder("twice", 1);
+  const Program program = builder.build({builder.parameter(Shape(DType::f32, {1000})) * 2}).program;
+  const Executable executable = lease.compile(program, DeviceAssignment(1, 1, {0}));
+  std::vector<Argument> arguments = {lease.launch(executable, {lease.upload(counting({1000}))})[0]};
+  const std::byte* const memory = std::get<Buffer>(arguments[0]).read().get().bytes().data();
+
+  const Tensor copied = lease.launch(executable, arguments)[0].read().get();
+  const Tensor overwritten =
+      lease.launch(executable, arguments, {.donate = [&] { arguments.clear(); }})[0].read().get();
+
+  EXPECT_EQ(overwritten.values<float>()[999], 4 * 999);
+  EXPECT_EQ(overwritten, copied);
+  EXPECT_NE(copied.bytes().data(), memory);
+  EXPECT_EQ(overwritten.bytes().data(), memory);
+}
+
 TEST(NamedPods, AnInProcessOneServesOtherClientsToo) {
   const Pod pod = Pod::start({.processes = 0, .name = "in-process-" + std::to_string(::getpid())});
   const Pod guest = Pod::join(pod.name());
