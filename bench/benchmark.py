@@ -2,6 +2,7 @@
 """Times podsim beside JAX's CPU devices and Open MPI, and prints Markdown tables. Run it on a quiet machine."""
 
 import argparse
+import itertools
 import json
 import math
 import os
@@ -11,7 +12,7 @@ import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from jax_side import CHECKED_STEPS
+from jax_side import CHECKED_STEPS, STYLES
 from measure import HERE, Podsim, Words, jax_side, mpi_step_seconds, peak_bytes_of
 from workloads import WORKLOADS
 
@@ -65,11 +66,11 @@ def plugin(podsim: Podsim, names: list[str], _folder: Path) -> Iterator[Row]:
     yield "One step of a JAX script", "JAX's CPU devices", "JAX on podsim", "Ratio"
     site = podsim.path.parents[1] / "python" / "_podsim_boot" / "site"  # Offers the build's package to any Python.
     on_pod = {"JAX_PLATFORMS": "podsim", "PYTHONPATH": str(site)}
-    for name in filter(PLUGIN_WORKLOADS.__contains__, names):
-        cpu = json.loads(jax_side("time", name))
-        pod = json.loads(jax_side("time", name, PODSIM_ACCELERATOR=WORKLOADS[name].accelerator, **on_pod))
+    for name, style in itertools.product(filter(PLUGIN_WORKLOADS.__contains__, names), STYLES):
+        cpu = json.loads(jax_side("time", name, style))
+        pod = json.loads(jax_side("time", name, style, PODSIM_ACCELERATOR=WORKLOADS[name].accelerator, **on_pod))
         check_loss(name, pod["loss"], cpu["loss"])
-        yield name, ms(cpu["seconds"]), ms(pod["seconds"]), f"{cpu['seconds'] / pod['seconds']:.1f}x"
+        yield f"{name}, `{style}`", ms(cpu["seconds"]), ms(pod["seconds"]), f"{cpu['seconds'] / pod['seconds']:.1f}x"
 
 
 def write_chain(path: Path, length: int) -> Words:

@@ -1,7 +1,7 @@
 """What the benchmark asks of JAX. Each call is a process of its own, since JAX fixes its devices once.
 
 jax_side.py export WORKLOAD FOLDER [REPLICAS]   writes program.hlo and inputs.npz
-jax_side.py time WORKLOAD                       prints the seconds a step, and the loss after CHECKED_STEPS
+jax_side.py time WORKLOAD [STYLE]               prints the seconds a step, and the loss after CHECKED_STEPS
 """
 
 import json
@@ -19,17 +19,20 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "apps" / "cli" / "demo
 from export import for_any_number_of_replicas, per_core_hlo
 
 CHECKED_STEPS = 3
+STYLES = "shard_map", "jit", "pmap"  # The ways in which a script spreads its step over the devices.
 WHOLE, SPLIT = PartitionSpec(), PartitionSpec(AXIS)
 
 
-def on_devices(step: Step, state: Any, batch: Any) -> tuple[Any, Any, Any]:
+def on_devices(step: Step, state: Any, batch: Any, style: str = STYLES[0]) -> tuple[Any, Any, Any]:
     mesh = Mesh(np.array(jax.devices()), (AXIS,))
-    sharded = jax.shard_map(step, mesh=mesh, in_specs=(WHOLE, SPLIT), out_specs=WHOLE, check_vma=False)
-    return (
-        jax.jit(sharded, donate_argnums=0, keep_unused=True),
-        jax.device_put(state, NamedSharding(mesh, WHOLE)),
-        jax.device_put(batch, NamedSharding(mesh, SPLIT)),
-    )
+    whole, split = NamedSharding(mesh, WHOLE), NamedSharding(mesh, SPLIT)
+    if style == "pmap":
+        state = jax.tree.map(lambda x: np.stack([x] * mesh.size), state)
+        batch = tuple(x.reshape(mesh.size, -1, *x.shape[1:]) for x in batch)
+        return jax.pmap(step, AXIS, donate_argnums=0), jax.device_put(state, split), jax.device_put(batch, split)
+    if style == "shard_map":
+        step = jax.shard_map(step, mesh=mesh, in_specs=(WHOLE, SPLIT), out_specs=WHOLE, check_vma=False)
+    return jax.jit(step, donate_argnums=0, keep_unused=True), jax.device_put(state, whole), jax.device_put(batch, split)
 
 
 def export(name: str, folder: Path, replicas: int | None) -> None:
@@ -45,10 +48,10 @@ def export(name: str, folder: Path, replicas: int | None) -> None:
     (folder / "program.hlo").write_text(for_any_number_of_replicas(hlo) if replicas else hlo)
 
 
-def time_steps(name: str) -> dict[str, float]:
+def time_steps(name: str, style: str = STYLES[0]) -> dict[str, float]:
     workload = WORKLOADS[name]
     jax.config.update("jax_num_cpu_devices", workload.cores)
-    step, state, batch = on_devices(*workload.build(np.random.default_rng(0), workload.cores))
+    step, state, batch = on_devices(*workload.build(np.random.default_rng(0), workload.cores), style)
 
     def run(count: int, queue: int) -> tuple[float, float]:
         nonlocal state
@@ -58,7 +61,7 @@ def time_steps(name: str) -> dict[str, float]:
             if done % queue == 0:  # With an unbounded queue of collectives, XLA's CPU client deadlocks.
                 loss.block_until_ready()
         jax.block_until_ready((state, loss))
-        return (time.perf_counter() - start) / count, float(loss)
+        return (time.perf_counter() - start) / count, float(np.asarray(loss).flat[0])
 
     _, loss = run(CHECKED_STEPS, 1)
     return {"seconds": min(run(workload.timed_steps, queue)[0] for queue in (1, 8, 1, 8)), "loss": loss}
@@ -68,4 +71,4 @@ if __name__ == "__main__":
     if sys.argv[1] == "export":
         export(sys.argv[2], Path(sys.argv[3]), int(sys.argv[4]) if len(sys.argv) > 4 else None)
     else:
-        print(json.dumps(time_steps(sys.argv[2])))
+        print(json.dumps(time_steps(*sys.argv[2:])))

@@ -30,7 +30,9 @@ def cross_entropy(logits: Array, labels: Array) -> Array:
 def data_parallel(loss_of: Callable[..., Array], params: Tree, optimizer: Any, cores: int) -> tuple[Step, Tree]:
     def step(state: Tree, batch: Tree) -> tuple[Tree, Array]:
         params, moments = state
-        loss, grads = jax.tree.map(lambda x: jax.lax.psum(x, AXIS) / cores, jax.value_and_grad(loss_of)(params, *batch))
+        loss, grads = jax.value_and_grad(loss_of)(params, *batch)
+        if jax.sharding.get_abstract_mesh().manual_axes:  # Otherwise it has the whole batch, and XLA adds the sums.
+            loss, grads = jax.tree.map(lambda x: jax.lax.psum(x, AXIS) / cores, (loss, grads))
         updates, moments = optimizer.update(grads, moments)
         return (optax.apply_updates(params, updates), moments), loss
 
@@ -70,7 +72,7 @@ def transformer(rng: Random, cores: int, dtype: Any = jnp.float32) -> Built:
         table, blocks = jax.tree.map(lambda p: p.astype(dtype), params)
         x = table[tokens]
         for qkv, out, up, down in blocks:
-            q, k, v = jnp.moveaxis((normalise(x) @ qkv).reshape(rows, length, 3, heads, -1), 2, 0)
+            q, k, v = jnp.moveaxis((normalise(x) @ qkv).reshape(len(x), length, 3, heads, -1), 2, 0)
             x += jax.nn.dot_product_attention(q, k, v, is_causal=True).reshape(x.shape) @ out
             x += jax.nn.gelu(normalise(x) @ up) @ down
         return cross_entropy(normalise(x) @ table.T, labels)
