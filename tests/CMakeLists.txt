@@ -11,6 +11,10 @@ target_include_directories(podsim_test_support PUBLIC .)
 target_link_libraries(podsim_test_support PUBLIC podsim_runtime GTest::gmock_main nlohmann_json::nlohmann_json rapidcheck)
 
 add_custom_target(tests)
+set(timeout 300)
+if(CMAKE_BUILD_TYPE STREQUAL "Sanitized")
+  set(timeout 3000)
+endif()
 
 # One test program from the sources in `folder`, run from the project's root.
 function(podsim_test name folder)
@@ -21,7 +25,7 @@ function(podsim_test name folder)
   add_executable(${name} ${sources})
   target_link_libraries(${name} PRIVATE podsim_test_support ${ARGN})
   gtest_discover_tests(${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60
-                       PROPERTIES TIMEOUT 300)
+                       PROPERTIES TIMEOUT ${timeout})
   add_dependencies(tests ${name})
 endfunction()
 
@@ -40,7 +44,7 @@ add_dependencies(api_tests podsim_cli bystander)
 
 function(podsim_example_test example output)
   add_test(NAME Examples.${example} COMMAND ${example})
-  set_tests_properties(Examples.${example} PROPERTIES PASS_REGULAR_EXPRESSION "^${output}\n$" TIMEOUT 300)
+  set_tests_properties(Examples.${example} PROPERTIES PASS_REGULAR_EXPRESSION "^${output}\n$" TIMEOUT ${timeout})
   add_dependencies(tests ${example})
 endfunction()
 podsim_example_test(data_parallel "weights: 2, -3")

@@ -19,7 +19,7 @@ class SecureScribe : public caf::io::scribe {
   SecureScribe(caf::io::network::default_multiplexer& multiplexer, SecureSocket secured)
       : scribe(new_handle()), stream_(multiplexer, secured.socket.release(), Policy{std::move(secured.session)}) {}
 
-  // The broker calls this first, as it takes the connection.
+  // The broker begins with this if it has dialled, and with `wr_buf` if not.
   void configure_read(caf::io::receive_policy::config config) override {
     take_over(this);
     stream_.configure_read(config);
@@ -30,13 +30,17 @@ class SecureScribe : public caf::io::scribe {
     stream_.start(this);
   }
 
+  std::vector<char>& wr_buf() override {
+    take_over(this);
+    return stream_.wr_buf();
+  }
+
   void graceful_shutdown() override {
     stream_.graceful_shutdown();
     detach(&stream_.backend(), false);
   }
 
   void ack_writes(bool enable) override { stream_.ack_writes(enable); }
-  std::vector<char>& wr_buf() override { return stream_.wr_buf(); }
   std::vector<char>& rd_buf() override { return stream_.rd_buf(); }
   void flush() override { stream_.flush(this); }
   void add_to_loop() override { stream_.activate(this); }
