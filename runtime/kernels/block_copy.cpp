@@ -95,25 +95,52 @@ void fill_rows(const std::byte* source, std::byte* target, CopyAxis rows, CopyAx
   }
 }
 
-// Interleaving row i with row i + side / 2, as many times as `side` has bits, transposes a square.
-template <typename T, std::size_t... lane>
-HWY_INLINE void transpose_square(const std::byte* source, std::int64_t source_stride, std::byte* target,
-                                 std::int64_t target_stride, std::index_sequence<lane...> /*lanes*/) {
-  constexpr std::size_t side = sizeof...(lane);
-  using Row = typename VectorOf<T, side * sizeof(T)>::Type;
-  Row rows[side] = {load<Row>(source + static_cast<std::int64_t>(lane) * source_stride)...};
+// Interleaving row i with row i + side / 2, as many times as `side` has bits, transposes a square. The rows may hold
+// several squares side by side.
+template <typename Row, std::size_t side, std::size_t... lane>
+HWY_INLINE void interleave(Row (&rows)[side], std::index_sequence<lane...> /*lanes*/) {
+  constexpr std::size_t lanes = sizeof...(lane);
 #pragma GCC unroll 4
   for (std::size_t round = 1; round < side; round *= 2) {
-    const Row before[side] = {rows[lane]...};
+    Row before[side];
+#pragma GCC unroll 16
+    for (std::size_t i = 0; i < side; ++i) before[i] = rows[i];
 #pragma GCC unroll 8
     for (std::size_t i = 0; i < side / 2; ++i) {
       const Row a = before[i];
       const Row b = before[i + side / 2];
-      rows[2 * i] = __builtin_shufflevector(a, b, (lane / 2 + lane % 2 * side)...);
-      rows[2 * i + 1] = __builtin_shufflevector(a, b, (side / 2 + lane / 2 + lane % 2 * side)...);
+      rows[2 * i] = __builtin_shufflevector(a, b, (lane / side * side + lane % side / 2 + lane % 2 * lanes)...);
+      rows[2 * i + 1] =
+          __builtin_shufflevector(a, b, (lane / side * side + (side + lane % side) / 2 + lane % 2 * lanes)...);
     }
   }
-  (store(rows[lane], target + static_cast<std::int64_t>(lane) * target_stride), ...);
+}
+
+template <typename T, std::size_t... lane>
+HWY_INLINE void transpose_square(const std::byte* source, std::int64_t source_stride, std::byte* target,
+                                 std::int64_t target_stride, std::index_sequence<lane...> lanes) {
+  constexpr std::int64_t side = sizeof...(lane);
+  using Row = typename VectorOf<T, side * sizeof(T)>::Type;
+  if constexpr (sizeof(Row) == 32) {
+    // AVX2 is slow to move elements between the halves of a vector, so the loads do that.
+    using Half = typename VectorOf<T, 16>::Type;
+#pragma GCC unroll 2
+    for (int half = 0; half < 2; ++half, source += sizeof(Half)) {
+      Row rows[side / 2];
+#pragma GCC unroll 4
+      for (std::int64_t i = 0; i < side / 2; ++i) {
+        rows[i] = __builtin_shufflevector(load<Half>(source + i * source_stride),
+                                          load<Half>(source + (i + side / 2) * source_stride), lane...);
+      }
+      interleave(rows, lanes);
+#pragma GCC unroll 4
+      for (const Row& row : rows) store(row, std::exchange(target, target + target_stride));
+    }
+  } else {
+    Row rows[side] = {load<Row>(source + static_cast<std::int64_t>(lane) * source_stride)...};
+    interleave(rows, lanes);
+    (store(rows[lane], target + static_cast<std::int64_t>(lane) * target_stride), ...);
+  }
 }
 
 // The source is contiguous along the rows, and the target along the columns.
