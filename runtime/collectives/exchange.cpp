@@ -4,6 +4,7 @@
 
 #include "base/fail.h"
 #include "collectives/fold.h"
+#include "kernels/tiles.h"
 
 namespace podsim::collectives {
 namespace {
@@ -47,6 +48,33 @@ Operands join_slices(const Site& site, std::map<int, Operands>& slices) {
   return whole;
 }
 
+// Leaves the first `count`, and gives the rest.
+Operands split_off(Operands& operands, std::size_t count) {
+  const auto rest = std::make_move_iterator(operands.begin() + static_cast<std::ptrdiff_t>(count));
+  Operands split(rest, std::make_move_iterator(operands.end()));
+  operands.resize(count);
+  return split;
+}
+
+// One operand's terms, from what lies at some places.
+struct TermList {
+  std::vector<const std::byte*> inputs;
+  std::vector<Term> terms;
+
+  TermList(std::span<const Operands> by_position, std::span<const int> places, const Site::Source& source,
+           std::size_t bytes) {
+    inputs.reserve(places.size() * source.count);
+    terms.reserve(places.size());
+    for (const int place : places) {
+      for (std::size_t i = 0; i < source.count; ++i) inputs.push_back(by_position[place].at(source.first + i).data());
+      terms.push_back({place, std::span(inputs).last(source.count)});
+      if (!source.pieces.make && by_position[place][source.first].size() != bytes) {
+        fail(ErrorCode::internal, "the processes disagree on the size of an operand");
+      }
+    }
+  }
+};
+
 void add_place(Share& share, int place, const Operands& operands) {
   share.places.push_back(place);
   share.values.insert(share.values.end(), operands.begin(), operands.end());
@@ -73,9 +101,15 @@ void Exchange::arrive(int rank, Request request, Effects& effects) {
   const Key key{request.site, static_cast<std::uint32_t>(seat.group), request.visit};
   Meeting& meeting = meeting_at(key);
   meeting.arrived.push_back(rank);
+  const std::vector<int>& own = schedule_.group(key.site, key.group).own_positions();
+  if (site.instruction.opcode == Opcode::all_reduce) {
+    meeting.members.resize(own.size());
+    meeting.members[std::ranges::lower_bound(own, seat.position) - own.begin()].sink_inputs =
+        split_off(operands, site.source_values());
+  }
   meeting.by_position[seat.position] = std::move(operands);
   if (!site.reducers.empty()) fold_branch_if_whole(site, meeting, seat.position / leaves_per_branch);
-  if (meeting.arrived.size() < schedule_.group(key.site, key.group).own_positions().size()) return;
+  if (meeting.arrived.size() < own.size()) return;
 
   site.reducers.empty() ? share_operands(key, meeting, effects) : share_subtrees(key, meeting, effects);
   ++meeting.parties_heard;
@@ -185,12 +219,14 @@ void Exchange::share_operands(const Key& key, Meeting& meeting, Effects& effects
 // Consumes what is at `places`, and reuses its memory where nobody else holds it.
 Operands Exchange::fold_places(const Site& site, Meeting& meeting, std::span<const int> places, Terms kind,
                                bool outgoing) const {
-  Operands results;
-  for (std::size_t i = 0; i < site.operands.size(); ++i) {
+  Operands results(site.operands.size());
+  // Pieces are large, so one operand alone may not have enough for all the threads.
+  const auto is_made = [](const Site::Source& source) { return source.pieces.make != nullptr; };
+  const int threads = kind == Terms::requests && std::ranges::count_if(site.sources, is_made) > 1 ? threads_ : 1;
+  kernels::for_each_tile(std::ssize(results), 1, threads, [&](std::size_t i, std::int64_t /*one*/) {
     const Site::Source whole{i};
-    const Site::Source& source = kind == Terms::requests ? site.sources[i] : whole;
-    results.push_back(fold_operand(site, i, source, meeting, places, outgoing));
-  }
+    results[i] = fold_operand(site, i, kind == Terms::requests ? site.sources[i] : whole, meeting, places, outgoing);
+  });
   for (const int place : places) meeting.by_position[place].clear();
   return results;
 }
@@ -202,21 +238,13 @@ Bytes Exchange::fold_operand(const Site& site, std::size_t operand, const Site::
   if (places.size() == 1 && !is_made) return value_at(places[0]);
   const std::size_t size = is_made ? site.operands[operand].byte_size() : value_at(places[0]).size();
 
+  const TermList list(meeting.by_position, places, source, size);
   Bytes result;
-  std::vector<const std::byte*> inputs;
-  std::vector<Term> terms;
-  inputs.reserve(places.size() * source.count);
-  terms.reserve(places.size());
   for (const int place : places) {
-    for (std::size_t i = 0; i < source.count; ++i)
-      inputs.push_back(meeting.by_position[place].at(source.first + i).data());
-    terms.push_back({place, std::span(inputs).last(source.count)});
-    if (is_made) continue;
-    if (value_at(place).size() != size) fail(ErrorCode::internal, "the processes disagree on the size of an operand");
-    if (!outgoing && value_at(place).unique()) result = value_at(place);
+    if (!is_made && !outgoing && value_at(place).unique()) result = value_at(place);
   }
   if (result.empty()) result = outgoing ? allocate_outgoing_(size) : Bytes::allocate(size);
-  fold(site.reducers[operand], byte_width(site.operands[operand].dtype()), terms, source.pieces,
+  fold(site.reducers[operand], byte_width(site.operands[operand].dtype()), list.terms, source.pieces,
        {result.mutable_data(), size}, threads_);
   return result;
 }
@@ -229,9 +257,13 @@ void Exchange::advance(const Key& key, Meeting& meeting, Effects& effects) {
     effects.answers.push_back(
         {meeting.arrived[0], key.site, key.visit, to_values(std::move(meeting.by_position[0]), false)});
   } else if (!site.reducers.empty()) {
-    std::optional<Operands> reduced = finish_reduction(key, meeting, effects);
-    if (!reduced) return;
-    answer_members(key, meeting, std::move(*reduced), effects);
+    const std::span<const int> places = last_terms(key, meeting, effects);
+    if (places.empty()) return;
+    if (opcode == Opcode::all_reduce) {
+      finish_all_reduce(key, meeting, places, effects);
+    } else {
+      answer_members(key, meeting, fold_places(site, meeting, places, Terms::subtrees, false), effects);
+    }
   } else {
     if (meeting.parties_heard < schedule_.group(key.site, key.group).parties.size()) return;
     answer_members(key, meeting,
@@ -241,14 +273,12 @@ void Exchange::advance(const Key& key, Meeting& meeting, Effects& effects) {
   meetings_.erase(key);
 }
 
-std::optional<Operands> Exchange::finish_reduction(const Key& key, Meeting& meeting, Effects& effects) {
+// The places whose fold is a reduction's result, or none if something has yet to come.
+std::span<const int> Exchange::last_terms(const Key& key, Meeting& meeting, Effects& effects) {
   const Site& site = schedule_.site(key.site);
   const Group& group = schedule_.group(key.site, key.group);
   const bool has_all_subtrees = meeting.parties_heard == group.parties.size();
-  if (group.folders == 0) {
-    return has_all_subtrees ? std::optional(fold_places(site, meeting, group.subtrees, Terms::subtrees, false))
-                            : std::nullopt;
-  }
+  if (group.folders == 0) return has_all_subtrees ? group.subtrees : std::span<const int>();
   const auto own_slice = static_cast<int>(group.own_party);
   if (has_all_subtrees && !meeting.folded.contains(own_slice)) {
     const Operands& slice = meeting.folded[own_slice] =
@@ -258,7 +288,28 @@ std::optional<Operands> Exchange::finish_reduction(const Key& key, Meeting& meet
       effects.sends.push_back({party.process, {key.site, key.group, key.visit, true, {own_slice}, slice}});
     }
   }
-  return meeting.folded.size() == group.folders ? std::optional(join_slices(site, meeting.folded)) : std::nullopt;
+  if (meeting.folded.size() < group.folders) return {};
+  meeting.by_position[0] = join_slices(site, meeting.folded);
+  return std::span(group.subtrees).first(1);
+}
+
+void Exchange::finish_all_reduce(const Key& key, Meeting& meeting, std::span<const int> places, Effects& effects) {
+  const Site& site = schedule_.site(key.site);
+  const std::vector<int>& positions = schedule_.group(key.site, key.group).own_positions();
+  for (Member& member : meeting.members) member.answer.reserve(site.operands.size());
+  for (std::size_t i = 0; i < site.operands.size(); ++i) {
+    if (site.sinks[i]) {
+      const TermList list(meeting.by_position, places, {i}, site.operands[i].byte_size());
+      fold_into_sink(site, i, list.terms, meeting.members, threads_);
+    } else {
+      const Bytes result = fold_operand(site, i, {i}, meeting, places, false);
+      for (Member& member : meeting.members) member.answer.push_back({result, positions.size() > 1});
+    }
+  }
+  for (std::size_t i = 0; i < positions.size(); ++i) {
+    const int rank = site.groups[key.group][positions[i]];
+    effects.answers.push_back({rank, key.site, key.visit, std::move(meeting.members[i].answer)});
+  }
 }
 
 // `common` is the reduced, gathered or broadcast value.

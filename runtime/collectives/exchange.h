@@ -10,6 +10,7 @@
 #include "collectives/rearrange.h"
 #include "collectives/schedule.h"
 #include "collectives/share.h"
+#include "collectives/sink.h"
 #include "executor/execution.h"
 
 namespace podsim::collectives {
@@ -67,6 +68,7 @@ class Exchange {
     std::vector<int> arrived;
     std::vector<Branch> branches;       // Of a reduction over a large group.
     std::vector<Operands> by_position;  // In a reduction, a folded subtree takes the place of its first leaf.
+    std::vector<Member> members;        // Of an all-reduce: this process's own, in the order of their positions.
     std::size_t parties_heard = 0;      // This one too.
     std::map<int, Operands> folded;     // Slices of a reduction's result.
   };
@@ -83,7 +85,8 @@ class Exchange {
   Bytes fold_operand(const Site& site, std::size_t operand, const Site::Source& source, const Meeting& meeting,
                      std::span<const int> places, bool outgoing) const;
   void advance(const Key& key, Meeting& meeting, Effects& effects);
-  std::optional<Operands> finish_reduction(const Key& key, Meeting& meeting, Effects& effects);
+  std::span<const int> last_terms(const Key& key, Meeting& meeting, Effects& effects);
+  void finish_all_reduce(const Key& key, Meeting& meeting, std::span<const int> places, Effects& effects);
   void answer_members(const Key& key, const Meeting& meeting, Operands common, Effects& effects);
 
   const Schedule& schedule_;

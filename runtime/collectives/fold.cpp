@@ -46,12 +46,33 @@ struct Tile {
     const int middle = middle_of(terms.front().position, terms.back().position);
     const auto split =
         std::partition_point(terms.begin(), terms.end(), [middle](const Term& term) { return term.position < middle; });
-    const std::byte* left = fold({terms.begin(), split}, spare, spare);
+    // A term that is read where it lies may be the result's own memory, and must not be overwritten before its turn.
+    const std::byte* left = fold({terms.begin(), split}, pieces.make ? result : spare, spare);
+    if (pieces.add && split + 1 == terms.end()) {
+      pieces.add(split->inputs, offset / tile_bytes, result);
+      return result;
+    }
     const std::byte* right = fold({split, terms.end()}, spare + tile_bytes, spare + tile_bytes);
     reducer(std::array{left, right}, std::array{result}, elements);
     return result;
   }
 };
+
+std::int64_t tile_bytes_of(const kernels::Pieces& pieces) { return pieces.make ? pieces.bytes : usual_tile_bytes; }
+
+// `part` takes the result's bytes from `first` on.
+void fold_tiles(const kernels::ScalarFunction& reducer, std::size_t element_bytes, std::span<const Term> terms,
+                const kernels::Pieces& pieces, std::int64_t first, std::span<std::byte> part) {
+  const std::int64_t tile_bytes = tile_bytes_of(pieces);
+  const int depth = std::bit_width(static_cast<unsigned>(terms.front().position ^ terms.back().position));
+  kernels::Scratch spare((depth + 1) * tile_bytes);
+  kernels::for_each_tile(std::ssize(part), tile_bytes, 1, [&](std::int64_t done, std::size_t size) {
+    std::byte* const target = part.data() + done;
+    const std::byte* value =
+        Tile{reducer, pieces, tile_bytes, first + done, size / element_bytes}.fold(terms, target, spare.data());
+    if (value != target) std::memcpy(target, value, size);
+  });
+}
 
 }  // namespace
 
@@ -64,20 +85,18 @@ std::vector<int> find_subtrees(std::span<const int> owner_of_position) {
 void fold(const kernels::ScalarFunction& reducer, std::size_t element_bytes, std::span<const Term> terms,
           const kernels::Pieces& pieces, std::span<std::byte> result, int threads) {
   const kernels::FlushSubnormals as_on_a_core;
-  const std::int64_t tile_bytes = pieces.make ? pieces.bytes : usual_tile_bytes;
-  const int depth = std::bit_width(static_cast<unsigned>(terms.front().position ^ terms.back().position));
-  const auto fold_range = [&](std::int64_t first, std::int64_t bytes) {
-    kernels::Scratch spare((depth + 1) * tile_bytes);
-    for (std::int64_t offset = first; offset < first + bytes; offset += tile_bytes) {
-      const std::size_t size = std::min(tile_bytes, first + bytes - offset);
-      std::byte* target = result.data() + offset;
-      const std::byte* value =
-          Tile{reducer, pieces, tile_bytes, offset, size / element_bytes}.fold(terms, target, spare.data());
-      if (value != target) std::memcpy(target, value, size);
-    }
-  };
+  const std::int64_t tile_bytes = tile_bytes_of(pieces);
   const std::int64_t task_bytes = tile_bytes * kernels::items_per_task(tile_bytes * std::ssize(terms));
-  kernels::for_each_tile(static_cast<std::int64_t>(result.size()), task_bytes, threads, fold_range);
+  kernels::for_each_tile(std::ssize(result), task_bytes, threads, [&](std::int64_t first, std::int64_t bytes) {
+    fold_tiles(reducer, element_bytes, terms, pieces, first, result.subspan(first, bytes));
+  });
+}
+
+const std::byte* fold_part(const kernels::ScalarFunction& reducer, std::size_t element_bytes,
+                           std::span<const Term> terms, std::int64_t offset, std::span<std::byte> room) {
+  if (terms.size() == 1) return terms[0].inputs[0] + offset;
+  fold_tiles(reducer, element_bytes, terms, {}, offset, room);
+  return room.data();
 }
 
 }  // namespace podsim::collectives

@@ -25,4 +25,8 @@ struct Term {
 void fold(const kernels::ScalarFunction& reducer, std::size_t element_bytes, std::span<const Term> terms,
           const kernels::Pieces& pieces, std::span<std::byte> result, int threads);
 
+// Folds just the bytes from `offset` that fill `room`, and gives where they are: there, or in a lone term.
+const std::byte* fold_part(const kernels::ScalarFunction& reducer, std::size_t element_bytes,
+                           std::span<const Term> terms, std::int64_t offset, std::span<std::byte> room);
+
 }  // namespace podsim::collectives

@@ -38,9 +38,10 @@ inline bool is_vacant(const Node& node) { return node.step.kind == Step::Kind::c
 // Picks the kernels of a flat module. Adds the sites to the plan, and the constants and origins to the code.
 Block lower(const ir::Module& module, Plan& plan, Code& code);
 
-// Leaves it to each reduction across cores to make its large operands, such as gradients, a piece at a time. Each
-// core's piece is then summed while it is in the cache, and no core's whole array ever takes memory.
-void defer_operands(Block& block, Plan& plan);
+// Hands each reduction across cores the kernels on either side of it, to run a piece at a time while that is in the
+// cache: those that make its large operands, such as gradients, and those that take its results, such as an optimiser's
+// updates. Neither array then takes memory, and state that the cores of a process share can be updated in place.
+void fuse_into_reductions(Block& block, Plan& plan);
 
 // Gives the buffers registers, finds each one's last use, and waits for each answer as late as it can.
 void assemble(Block entry, const Plan& plan, Code& code);

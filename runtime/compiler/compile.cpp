@@ -26,7 +26,7 @@ std::shared_ptr<const Plan> compile(const ir::Module& module, const CompileOptio
   plan->results = entry[entry.root].type.leaves();
   auto code = std::make_shared<Code>();
   compiler::Block block = compiler::lower(flat, *plan, *code);
-  compiler::defer_operands(block, *plan);
+  compiler::fuse_into_reductions(block, *plan);
   compiler::assemble(std::move(block), *plan, *code);
   plan->code = std::move(code);
   return plan;

@@ -24,6 +24,19 @@ struct Site {
     kernels::Pieces pieces{};
   };
 
+  // The only kernel that reads one result of an all-reduce. It runs as that result is folded, and its own results take
+  // that one's place in the answer.
+  struct Sink {
+    struct Result {
+      std::size_t bytes = 0;
+      int overwrites = -1;  // An input whose memory serves, if nobody else holds it.
+    };
+    std::size_t first = 0, count = 0;  // Which of a request's values give its other inputs. They follow the sources'.
+    std::size_t reduced = 0;           // Which input is the all-reduce's result.
+    std::vector<Result> results{};
+    kernels::Intake intake{};
+  };
+
   // A plain collective (never a -start form), or infeed, outfeed, send or recv. After combining, one all-reduce may
   // stand for several of the program's, and has the name and source of the first.
   ir::Instruction instruction;
@@ -32,6 +45,10 @@ struct Site {
   std::vector<std::vector<int>> groups;           // Of a collective: ir::rank_groups.
   std::vector<kernels::ScalarFunction> reducers;  // Of an all-reduce or a reduce-scatter: one for each operand.
   std::vector<Source> sources;                    // Likewise.
+  std::vector<std::optional<Sink>> sinks;         // Likewise.
+
+  // How many of a reduction's request's values are its sources'.
+  std::size_t source_values() const { return sources.empty() ? 0 : sources.back().first + sources.back().count; }
 };
 
 struct Code;  // The steps themselves, which only the executor reads.

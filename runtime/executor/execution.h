@@ -16,6 +16,9 @@ struct Value {
   bool shared = false;  // A hint that other cores of this process hold this very memory. It changes no result.
 };
 
+// Whether two arrays are known at a glance to be equal: they are the same memory, or tiny and alike.
+bool are_plainly_equal(const Bytes& a, const Bytes& b);
+
 // Lets the cores of one launch in one process do equal work once: a pure step whose operands are all shared is
 // computed by the first core to reach it, and the others take its results. Safe to use from several threads.
 class SharedWork;
@@ -25,7 +28,7 @@ std::shared_ptr<SharedWork> make_shared_work(const Plan& plan, int cores);
 struct Request {
   std::uint32_t site = 0;       // In Plan::sites.
   std::uint64_t visit = 0;      // How often this core has come to this site before, over all steps.
-  std::vector<Value> operands;  // Of a reduction, see Site::sources.
+  std::vector<Value> operands;  // Of a reduction, see Site::sources and Site::sinks.
 };
 
 struct ExecutionOptions {

@@ -11,11 +11,11 @@ constexpr std::size_t least_held_bytes = std::size_t{128} << 20;
 constexpr std::size_t bookkeeping_bytes = 512;
 constexpr std::size_t max_outcomes = 64;  // In a round, which is searched from end to end.
 
-bool is_same(const Value& a, const Value& b) {
-  return a.bytes.size() <= Code::tiny_bytes ? a.bytes == b.bytes : a.bytes.same_memory(b.bytes);
-}
-
 }  // namespace
+
+bool are_plainly_equal(const Bytes& a, const Bytes& b) {
+  return a.size() <= Code::tiny_bytes ? a == b : a.same_memory(b);
+}
 
 std::shared_ptr<SharedWork> make_shared_work(const Plan& plan, int cores) {
   return cores > 1 ? std::make_shared<SharedWork>(plan, cores) : nullptr;
@@ -46,8 +46,9 @@ bool SharedWork::once(Occasion occasion, std::span<const Value> operands, std::s
 
   auto& [arrived, bytes, outcomes] = round->second;
   const bool is_last = ++arrived == cores_;
-  const auto known = std::ranges::find_if(
-      outcomes, [&](const Outcome& outcome) { return std::ranges::equal(outcome.operands, operands, is_same); });
+  const auto known = std::ranges::find_if(outcomes, [&](const Outcome& outcome) {
+    return std::ranges::equal(outcome.operands, operands, are_plainly_equal, &Value::bytes, &Value::bytes);
+  });
   const bool is_known = known != outcomes.end();
   const bool is_offered = !is_known && !is_last && outcomes.size() < max_outcomes;
   if (is_known) std::ranges::copy(known->results, results.begin());

@@ -25,15 +25,18 @@ constexpr std::size_t lanes = hn::MaxLanes(floats);
 HWY_INLINE Floats all(float value) { return hn::Set(floats, value); }
 
 // Fewer values than fill a vector, and `filler` after them. Touches no memory beyond them.
-HWY_INLINE Floats load_first(const float* values, std::size_t count, Floats filler) {
+template <typename T>
+HWY_INLINE hn::Vec<hn::ScalableTag<T>> load_first(const T* values, std::size_t count,
+                                                  hn::Vec<hn::ScalableTag<T>> filler) {
+  constexpr hn::ScalableTag<T> tag;
 #if HWY_MEM_OPS_MIGHT_FAULT
-  float padded[lanes];
-  hn::StoreU(filler, floats, padded);
+  T padded[hn::MaxLanes(tag)];
+  hn::StoreU(filler, tag, padded);
   std::copy_n(values, count, padded);
-  return hn::LoadU(floats, padded);
+  return hn::LoadU(tag, padded);
 #else
-  const auto present = hn::FirstN(floats, count);
-  return hn::IfThenElse(present, hn::MaskedLoad(present, floats, values), filler);
+  const auto present = hn::FirstN(tag, count);
+  return hn::IfThenElse(present, hn::MaskedLoad(present, tag, values), filler);
 #endif
 }
 

@@ -13,6 +13,7 @@ namespace {
 constexpr std::int64_t cache_bytes = 24 << 10;
 constexpr std::int64_t second_cache_bytes = 1 << 20;
 constexpr std::int64_t best_piece_bytes = 96 << 10;
+constexpr std::int64_t best_intake_bytes = 32 << 10;
 constexpr std::size_t many_ops = 6;  // A shorter loop keeps the caches busy unaided, and gains only on main memory.
 
 // The number of elements after which a view repeats itself.
@@ -24,7 +25,7 @@ std::int64_t period_of(const Strided& layout) {
   return period;
 }
 
-class BlockedLoop {
+class BlockedLoop : public std::enable_shared_from_this<BlockedLoop> {
  public:
   explicit BlockedLoop(const FusedLoop& loop) : count_(loop.count), row_(loop.row) {
     for (const FusedLoop::Input& input : loop.inputs) add_input(input);
@@ -43,16 +44,28 @@ class BlockedLoop {
   }
 
   // Of a loop with one output, which is not a fold.
-  std::int64_t piece_bytes() const { return piece_size() * homes_.back().width; }
+  Pieces split() const {
+    const std::int64_t width = homes_.back().width, size = block_ * divide_up(best_piece_bytes, block_ * width);
+    return {size * width, [self = shared_from_this(), size](auto inputs, std::int64_t index, std::byte* piece) {
+              self->run_piece({inputs, {&piece, 1}}, {Home::Kind::output, 0}, index * size, size);
+            }};
+  }
 
-  void make_piece(std::span<const std::byte* const> inputs, std::int64_t index, std::byte* piece) const {
-    const std::int64_t first = index * piece_size();
-    run({inputs, {&piece, 1}}, first, std::min(first + piece_size(), count_), first);
+  std::optional<Intake> intake(std::size_t operand, std::size_t bytes) const {
+    const Argument piece{Home::Kind::input, operand};
+    const std::int64_t width = static_cast<std::int64_t>(bytes) / count_;
+    const auto is_part = [&](const Home& home) {
+      return piece.holds(home) && (home.width != width || std::cmp_not_equal(count_ * width, bytes));
+    };
+    if (std::ranges::count(gathers_, operand, &Gather::operand) != 0 || std::ranges::any_of(homes_, is_part)) return {};
+    const std::int64_t size = block_ * divide_up(best_intake_bytes, block_ * width);
+    return Intake{size * width,
+                  [self = shared_from_this(), piece, size](const Arguments& arguments, std::int64_t index) {
+                    self->run_piece(arguments, piece, index * size, size);
+                  }};
   }
 
  private:
-  std::int64_t piece_size() const { return block_ * divide_up(best_piece_bytes, block_ * homes_.back().width); }
-
   // Where a value's block is.
   struct Home {
     enum class Kind : std::uint8_t { input, output, room };
@@ -63,6 +76,12 @@ class BlockedLoop {
     std::int64_t width;
   };
 
+  // One of the kernel's inputs or outputs.
+  struct Argument {
+    Home::Kind kind;
+    std::size_t index;
+    bool holds(const Home& home) const { return home.kind == kind && home.argument == index; }
+  };
   // A strided input, which is copied into the room.
   struct Gather {
     std::size_t value, operand;
@@ -153,15 +172,20 @@ class BlockedLoop {
     }
   }
 
-  // The outputs start at element `origin`.
-  void run(const Arguments& arguments, std::int64_t begin, std::int64_t end, std::int64_t origin = 0) const {
+  void run_piece(const Arguments& arguments, Argument piece, std::int64_t first, std::int64_t size) const {
+    run(arguments, first, std::min(first + size, count_), piece);
+  }
+
+  // The pointer to a `piece` is to its element `begin`.
+  void run(const Arguments& arguments, std::int64_t begin, std::int64_t end, std::optional<Argument> piece = {}) const {
     const std::int64_t capacity = round_up(block_, 64);
     Scratch room(capacity * room_width_ + std::ssize(homes_) * static_cast<std::int64_t>(sizeof(Cursor)));
     auto* const cursors = reinterpret_cast<Cursor*>(room.data() + capacity * room_width_);
     std::ranges::transform(homes_, cursors, [&](const Home& home) -> Cursor {
       if (home.kind == Home::Kind::room) return {room.data() + home.offset * capacity, 0};
+      const std::int64_t origin = piece && piece->holds(home) ? begin : 0;
       if (home.kind == Home::Kind::output) return {arguments.outputs[home.argument], home.width, origin};
-      return {const_cast<std::byte*>(arguments.inputs[home.argument]) + home.offset, home.width};
+      return {const_cast<std::byte*>(arguments.inputs[home.argument]) + home.offset, home.width, origin};
     });
 
     for (std::int64_t first = begin; first < end; first += block_) {
@@ -201,10 +225,9 @@ Kernel fused_kernel(const FusedLoop& loop) {
   const auto blocked = std::make_shared<const BlockedLoop>(loop);
   Kernel kernel{[blocked](const Arguments& arguments) { (*blocked)(arguments); }};
   if (loop.row == 1 && std::ranges::count(loop.ops, true, &FusedLoop::Op::is_output) == 1) {
-    kernel.split = [blocked] {
-      return Pieces{blocked->piece_bytes(), std::bind_front(&BlockedLoop::make_piece, blocked)};
-    };
+    kernel.split = std::bind_front(&BlockedLoop::split, blocked);
   }
+  kernel.intake = std::bind_front(&BlockedLoop::intake, blocked);
   return kernel;
 }
 

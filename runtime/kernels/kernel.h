@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <span>
 
 namespace podsim::kernels {
@@ -17,8 +18,18 @@ struct Arguments {
 
 // Makes a kernel's one output a piece at a time. Each has `bytes`, but for the last.
 struct Pieces {
+  using Make = std::function<void(std::span<const std::byte* const> inputs, std::int64_t index, std::byte* piece)>;
+
   std::int64_t bytes = 0;
-  std::function<void(std::span<const std::byte* const> inputs, std::int64_t index, std::byte* piece)> make{};
+  Make make{};
+  Make add{};  // If not null: adds a piece to the one that is there, with the bits of making it and then adding.
+};
+
+// Runs a kernel on one of its inputs a piece at a time. Each has `bytes`, but for the last. That input's pointer is to
+// the piece, and the others are to whole arrays.
+struct Intake {
+  std::int64_t bytes = 0;
+  std::function<void(const Arguments&, std::int64_t index)> take{};
 };
 
 // One instruction, specialised to its shapes and attributes. It owns all that it needs (the module may be gone), and
@@ -27,6 +38,8 @@ struct Kernel {
   std::function<void(const Arguments&)> run;
   bool updates_in_place = false;
   std::function<Pieces()> split{};  // Null unless the kernel is about as quick in pieces.
+  // Likewise. Gives nothing for an input, of this size, whose elements the kernel does not read just once and in order.
+  std::function<std::optional<Intake>(std::size_t input, std::size_t bytes)> intake{};
 };
 
 // Calls `task` once for each index below `count`, on up to `threads` threads, of which the caller is one.

@@ -92,19 +92,23 @@ struct Matrix {
   }
 };
 
-// Where each index of the axes lies in lhs, and in a second array, which may be a copy with rows of `columns`.
-template <typename Place>
-std::vector<Place> list_places(const Axes& axes, Stride second, const Matrix& matrix, std::int64_t columns) {
-  std::vector<Place> places;
-  places.reserve(size_of(axes));
-  for (std::int64_t i = 0; i < size_of(axes); ++i) {
-    std::int64_t in_lhs = 0, in_second = 0, left = i;
+// Where each index of the axes lies in one array, or else in a copy where they are `copy_stride` apart.
+Dims list_offsets(const Axes& axes, Stride stride, const Matrix& matrix, std::int64_t copy_stride) {
+  Dims offsets(size_of(axes));
+  for (std::int64_t i = 0; i < std::ssize(offsets); ++i) {
+    std::int64_t left = i;
     for (auto axis = axes.rbegin(); left != 0; left /= axis->size, ++axis) {
-      in_lhs += left % axis->size * axis->lhs;
-      in_second += left % axis->size * (*axis).*second;
+      offsets[i] += left % axis->size * (*axis).*stride;
     }
-    places.push_back({in_lhs, matrix.copy ? i * columns : in_second});
+    if (matrix.copy) offsets[i] = i * copy_stride;
   }
+  return offsets;
+}
+
+template <typename Place>
+std::vector<Place> paired(const Dims& first, const Dims& second) {
+  std::vector<Place> places(first.size());
+  for (std::size_t i = 0; i < places.size(); ++i) places[i] = {first[i], second[i]};
   return places;
 }
 
@@ -166,14 +170,29 @@ bool is_inner_product(const Axes& columns, const Axes& depth) {
 }
 
 // Our own loops serve wherever they save a copy that would not pay: of lhs, or oneDNN's own of rhs for a few rows.
+// Without AVX-512, oneDNN falls back on an older method, which they beat.
 bool suits_onednn(const Contraction& c) {
   constexpr std::int64_t few_rows = 64;
   if (c.dtype != DType::f32) return c.dtype == DType::bf16;
-  if (size_of(c.rows) * size_of(c.columns) * size_of(c.depth) < least_onednn_work) return false;
+  if (!cpu_has_avx512() || size_of(c.rows) * size_of(c.columns) * size_of(c.depth) < least_onednn_work) return false;
   if (is_inner_product(c.columns, c.depth)) return false;
   const bool has_whole_rows = !c.columns.empty() && is_dense_matrix({}, c.columns, &Axis::rhs);
   if (!joint_stride(c.rows, &Axis::lhs) || !joint_stride(c.depth, &Axis::lhs)) return false;
   return !has_whole_rows || size_of(c.rows) > few_rows;
+}
+
+// Whether our loops can read rhs where it lies though its columns are apart.
+bool turns_in_loop(DType dtype, const Axes& columns, const Axes& depth) {
+  return is_floating(dtype) && joint_stride(columns, &Axis::rhs).value_or(1) != 1 &&
+         is_dense_matrix({}, depth, &Axis::rhs);
+}
+
+// Whether our loops gain by a copy of lhs: they read it once for each few columns, and it is so spread out that it
+// would not stay in the cache.
+bool gains_by_packing_lhs(const Axes& rows, const Axes& columns, const Axes& depth) {
+  constexpr std::int64_t many_columns = 128, far_rows = 512, far_terms = 16;
+  if (size_of(columns) < many_columns || rows.empty() || depth.empty()) return false;
+  return std::abs(rows.back().lhs) >= far_rows || std::abs(depth.back().lhs) >= far_terms;
 }
 
 struct TileSize {
@@ -183,7 +202,8 @@ struct TileSize {
       : rows(size_of(c.rows)), columns(size_of(c.columns)), depth(size_of(c.depth)) {
     if (!on_onednn) {
       depth = std::min(depth, (is_inner_product(c.columns, c.depth) ? 8 : 1) * ListedProduct::best_depth);
-      columns = std::min(columns, is_dense_matrix({}, c.columns, &Axis::rhs) ? 1024 : packed_elements / depth);
+      const bool stays = is_dense_matrix({}, c.columns, &Axis::rhs) || turns_in_loop(c.dtype, c.columns, c.depth);
+      columns = std::min(columns, stays ? 1024 : packed_elements / depth);
       rows = std::clamp<std::int64_t>(packed_elements / columns, 192, 768);
       return;
     }
@@ -207,21 +227,35 @@ struct Tile {
 
   Tile() = default;
   Tile(DType dtype, bool on_onednn, const Axes& rows, const Axes& columns, const Axes& depth, bool accumulates) {
+    on_onednn ? use_onednn(dtype, rows, columns, depth, accumulates) : use_loops(dtype, rows, columns, depth);
+  }
+
+  void use_onednn(DType dtype, const Axes& rows, const Axes& columns, const Axes& depth, bool accumulates) {
     using enum Matrix::Needs;
-    if (on_onednn) lhs = {rows, depth, &Axis::lhs, byte_width(dtype), dense};
-    rhs = {depth, columns, &Axis::rhs, byte_width(dtype), on_onednn ? dense : whole_rows};
-    result = {rows, columns, &Axis::result, byte_width(result_type(dtype)), on_onednn ? dense_rows : whole_rows};
-    const std::int64_t width = size_of(columns);
-    for (int i = 0; i <= (accumulates ? 1 : 0); ++i) {
-      if (on_onednn) {
-        multiply[i] =
-            onednn_product(dtype, {size_of(rows), width, size_of(depth), lhs.is_row_major, rhs.is_row_major, i == 1});
-        continue;
-      }
-      multiply[i] = [=, loop = find_product_loop(dtype), is_inner = is_inner_product(columns, depth),
-                     starts = list_places<ListedProduct::Row>(rows, &Axis::result, result, width),
-                     terms = list_places<ListedProduct::Term>(depth, &Axis::rhs, rhs, width)](auto... arrays) {
-        loop({starts, terms, width, i == 1, is_inner}, arrays...);
+    lhs = {rows, depth, &Axis::lhs, byte_width(dtype), dense};
+    rhs = {depth, columns, &Axis::rhs, byte_width(dtype), dense};
+    result = {rows, columns, &Axis::result, byte_width(result_type(dtype)), dense_rows};
+    DenseProduct product{size_of(rows), size_of(columns), size_of(depth), lhs.is_row_major, rhs.is_row_major};
+    multiply[0] = onednn_product(dtype, product);
+    product.accumulates = true;
+    if (accumulates) multiply[1] = onednn_product(dtype, product);
+  }
+
+  void use_loops(DType dtype, const Axes& rows, const Axes& columns, const Axes& depth) {
+    using enum Matrix::Needs;
+    const bool turns = turns_in_loop(dtype, columns, depth);
+    if (gains_by_packing_lhs(rows, columns, depth)) lhs = {rows, depth, &Axis::lhs, byte_width(dtype), dense_rows};
+    if (!turns) rhs = {depth, columns, &Axis::rhs, byte_width(dtype), whole_rows};
+    result = {rows, columns, &Axis::result, byte_width(dtype), whole_rows};
+    const std::int64_t width = size_of(columns), column_stride = turns ? columns.back().rhs : 1;
+    const auto starts = paired<ListedProduct::Row>(list_offsets(rows, &Axis::lhs, lhs, size_of(depth)),
+                                                   list_offsets(rows, &Axis::result, result, width));
+    const auto terms = paired<ListedProduct::Term>(list_offsets(depth, &Axis::lhs, lhs, 1),
+                                                   list_offsets(depth, &Axis::rhs, rhs, width));
+    for (const bool accumulates : {false, true}) {
+      multiply[accumulates ? 1 : 0] = [=, loop = find_product_loop(dtype),
+                                       is_inner = is_inner_product(columns, depth)](auto... arrays) {
+        loop({starts, terms, width, accumulates, is_inner, column_stride}, arrays...);
       };
     }
   }
@@ -248,7 +282,7 @@ class TiledContraction {
       : batch_(c.batch, 1),
         rows_(c.rows, size.rows, on_onednn ? 64 : ListedProduct::best_rows),
         columns_(c.columns, size.columns),
-        depth_(c.depth, size.depth),
+        depth_(c.depth, size.depth, on_onednn ? 64 : 16),
         width_(static_cast<std::int64_t>(byte_width(c.dtype))),
         result_width_(static_cast<std::int64_t>(byte_width(result_type(c.dtype)))) {
     const std::int64_t area = size_of(rows_.piece(false)) * size_of(columns_.piece(false));
@@ -273,9 +307,9 @@ class TiledContraction {
                   [&](std::int64_t first, std::int64_t size) { run_tiles(lhs, rhs, result, first, size); });
   }
 
-  // `result` starts at element `origin`.
+  // `result` starts at element `origin`. Only our own loops can add to it.
   void run_tiles(const std::byte* lhs, const std::byte* rhs, std::byte* result, std::int64_t first, std::int64_t count,
-                 std::int64_t origin = 0) const {
+                 std::int64_t origin = 0, bool adds = false) const {
     Scratch room(lhs_room_ + rhs_room_ + result_room_);
     Packed packed_lhs{room.data()};
     Packed packed_rhs{room.data() + lhs_room_};
@@ -289,14 +323,15 @@ class TiledContraction {
       for (std::int64_t k = 0; k < depth_.count(); ++k) {
         const Cut::Place depth = depth_.place(k);
         const Tile& tile = tiles[depth.is_short ? 1 : 0];
-        tile.multiply[k == 0 ? 0 : 1](packed_lhs.of(tile.lhs, lhs + (batch.lhs + row.lhs + depth.lhs) * width_),
-                                      packed_rhs.of(tile.rhs, rhs + (batch.rhs + column.rhs + depth.rhs) * width_),
-                                      sums);
+        tile.multiply[k == 0 && !adds ? 0 : 1](
+            packed_lhs.of(tile.lhs, lhs + (batch.lhs + row.lhs + depth.lhs) * width_),
+            packed_rhs.of(tile.rhs, rhs + (batch.rhs + column.rhs + depth.rhs) * width_), sums);
       }
       if (tiles->result.copy) (*tiles->result.copy)(sums, target);
     }
   }
 
+  bool sums_in_one_go() const { return depth_.count() == 1; }
   std::int64_t tile_rows() const { return size_of(rows_.piece(false)); }
 
  private:
@@ -334,12 +369,15 @@ bool splits_into_rows(const Contraction& c) {
 Pieces split_into_rows(const Contraction& c, const Factors& factors) {
   TileSize size(c, false);
   size.columns = c.columns[0].size;
-  size.rows = std::max(ListedProduct::best_rows, packed_elements / 2 / size.columns);
+  size.rows = std::max(4 * ListedProduct::best_rows, packed_elements / 2 / size.columns);
   const auto tiled = std::make_shared<const TiledContraction>(c, size, false);
   const std::int64_t elements = tiled->tile_rows() * size.columns;
-  return {elements * std::int64_t{sizeof(float)}, [=](auto inputs, std::int64_t index, std::byte* piece) {
-            tiled->run_tiles(factors.lhs(inputs), factors.rhs(inputs), piece, index, 1, index * elements);
-          }};
+  const auto run = [=](bool adds, std::span<const std::byte* const> inputs, std::int64_t index, std::byte* piece) {
+    tiled->run_tiles(factors.lhs(inputs), factors.rhs(inputs), piece, index, 1, index * elements, adds);
+  };
+  Pieces pieces{elements * std::int64_t{sizeof(float)}, std::bind_front(run, false)};
+  if (tiled->sums_in_one_go()) pieces.add = std::bind_front(run, true);
+  return pieces;
 }
 
 }  // namespace

@@ -11,7 +11,7 @@
 namespace podsim::kernels {
 
 // result[rows, columns] = lhs[rows, depth] * rhs[depth, columns], where lists say how many elements in each row and
-// each term lies. So the windows of a convolution need no copy. Columns are contiguous.
+// each term lies. So the windows of a convolution need no copy. The result's columns are contiguous.
 struct ListedProduct {
   struct Row {
     std::int64_t lhs = 0, result = 0;
@@ -25,8 +25,9 @@ struct ListedProduct {
   std::span<const Row> rows;
   std::span<const Term> depth;
   std::int64_t columns = 1;
-  bool accumulates = false;  // Adds to what the result holds.
-  bool is_inner = false;     // One column, and the terms lie side by side in both operands.
+  bool accumulates = false;        // Adds to what the result holds; floats, only once their sum is complete.
+  bool is_inner = false;           // One column, and the terms lie side by side in both operands.
+  std::int64_t column_stride = 1;  // In rhs. Any other is only for floats whose terms lie side by side there.
 };
 
 // Our own loops, for f32, f64, c64, c128, s32 and s64.
@@ -48,5 +49,6 @@ Multiply onednn_product(DType dtype, const DenseProduct& product);
 constexpr std::int64_t least_onednn_work = std::int64_t{1} << 20;
 
 bool cpu_multiplies_bf16();
+bool cpu_has_avx512();
 
 }  // namespace podsim::kernels

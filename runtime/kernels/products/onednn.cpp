@@ -48,6 +48,8 @@ dnnl_engine_t engine() {
   return cpu;
 }
 
+bool cpu_has(dnnl_cpu_isa_t instructions) { return (dnnl_get_effective_cpu_isa() & instructions) == instructions; }
+
 dnnl_memory_desc_t matrix(DType dtype, std::int64_t rows, std::int64_t columns, bool is_row_major) {
   const dnnl_dims_t dims = {rows, columns};
   dnnl_memory_desc_t layout;
@@ -107,8 +109,7 @@ Multiply onednn_product(DType dtype, const DenseProduct& product) {
              const std::byte* lhs, const std::byte* rhs, std::byte* result) { primitive->run(lhs, rhs, result); };
 }
 
-bool cpu_multiplies_bf16() {
-  return (dnnl_get_effective_cpu_isa() & dnnl_cpu_isa_avx512_core_bf16) == dnnl_cpu_isa_avx512_core_bf16;
-}
+bool cpu_multiplies_bf16() { return cpu_has(dnnl_cpu_isa_avx512_core_bf16); }
+bool cpu_has_avx512() { return cpu_has(dnnl_cpu_isa_avx512_core); }
 
 }  // namespace podsim::kernels

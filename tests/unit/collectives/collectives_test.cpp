@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "base/fail.h"
+#include "collectives/exchange.h"
 #include "collectives/fold.h"
 #include "compiler/compile.h"
 #include "support/expect.h"
@@ -71,6 +72,75 @@ TEST(AllReduce, MakesLargeOperandsInPiecesWithTheSameBits) {
       run_on({.replicas = 5}, sum, run_on({.replicas = 5}, ending_in("tuple(outer, bent)"), arguments));
   for (int processes = 1; processes <= 5; ++processes) {
     EXPECT_TRUE(run_on({5, processes, processes % 3 + 1}, together, arguments) == expected) << processes;
+  }
+}
+
+// An update of `state` by the sum of the cores' x, which is `summed`.
+Program update_by(const std::string& summed) {
+  return program_of(fmt::format(R"(
+    x = f32[333,250] parameter(0)
+    state = f32[333,250] parameter(1)
+    row = f32[250] parameter(2)
+    rows = f32[333,250] broadcast(row), dimensions={{1}}
+    summed = f32[333,250] {}
+    moved = f32[333,250] add(state, summed)
+    scaled = f32[333,250] multiply(moved, rows)
+    zero = f32[] constant(0)
+    totals = f32[333] reduce(scaled, zero), dimensions={{1}}, to_apply=sum
+    ROOT all = (f32[333,250], f32[333,250], f32[333]) tuple(moved, scaled, totals))",
+                                summed));
+}
+
+TEST(AllReduce, RunsTheLoopThatTakesItsResultWithTheSameBits) {
+  const Program fused = update_by("all-reduce(x), to_apply=sum");
+  ASSERT_TRUE(compile(fused.module(), {.replicas = 5})->sites.at(0).sinks.at(0));
+
+  const Program sum = program_of("x = f32[333,250] parameter(0) ROOT y = f32[333,250] all-reduce(x), to_apply=sum");
+  const Tensor x = noise({DType::f32, {5, 333, 250}}, 1), row = noise({DType::f32, {250}}, 2);
+  const Tensor summed = run_on({.replicas = 5}, sum, {x})[0];
+  for (const Dims& dims : {Dims{333, 250}, Dims{5, 333, 250}}) {  // One state for all the cores, or one each.
+    const Tensor state = noise({DType::f32, dims}, 3);
+    const auto expected = run_on({.replicas = 5}, update_by("copy(x)"), {summed, state, row});
+    for (int processes = 1; processes <= 5; ++processes) {
+      EXPECT_TRUE(run_on({5, processes, processes % 3 + 1}, fused, {x, state, row}) == expected) << processes;
+    }
+    EXPECT_TRUE(state == noise({DType::f32, dims}, 3));
+  }
+}
+
+TEST(AllReduce, KeepsAResultThatIsNotReadJustOnceAndInOrder) {
+  for (const char* reader : {
+           "turned = f32[64,64] reverse(y), dimensions={0} ROOT z = f32[64,64] add(y, turned)",
+           "part = f32[32,64] slice(y), slice={[0:32],[0:64]} ROOT z = f32[32,64] negate(part)",
+           "z = f32[64,64] negate(y) ROOT both = (f32[64,64], f32[64,64]) tuple(y, z)",
+           "other = f32[64,64] all-reduce(x), to_apply=sum ROOT z = f32[64,64] add(y, other)",
+       }) {
+    const Program program =
+        program_of(fmt::format("x = f32[64,64] parameter(0) y = f32[64,64] all-reduce(x), to_apply=sum {}", reader));
+    EXPECT_FALSE(compile(program.module(), {.replicas = 2})->sites.at(0).sinks.at(0)) << reader;
+  }
+}
+
+TEST(AllReduce, UpdatesTheStateThatAProcesssCoresShareOnceAndInPlace) {
+  const auto plan = compile(update_by("all-reduce(x), to_apply=sum").module(), {.replicas = 2});
+  const collectives::Schedule schedule(plan, {0, 0}, 0);
+  collectives::Exchange exchange(schedule, 1);
+  const Bytes ones = Tensor::full({DType::f32, {333, 250}}, 1).bytes(),
+              row = Tensor::zeros({DType::f32, {250}}).bytes();
+  std::vector<Request> requests;
+  const std::byte* place = nullptr;
+  {
+    const Bytes state = Bytes::copy_of(ones.span());
+    place = state.data();
+    for (const int rank : {0, 1}) Execution(plan, {{ones}, {state}, {row}}, {.rank = rank}).run(requests);
+  }
+  collectives::Effects effects;
+  for (const int rank : {0, 1}) exchange.arrive(rank, std::move(requests.at(rank)), effects);
+
+  ASSERT_EQ(effects.answers.size(), 2);
+  for (const collectives::Effects::Answer& answer : effects.answers) {
+    EXPECT_EQ(answer.results.at(0).bytes.data(), place);
+    EXPECT_TRUE(answer.results[0].bytes == Tensor::full({DType::f32, {333, 250}}, 3).bytes());
   }
 }
 

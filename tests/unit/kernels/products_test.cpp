@@ -54,6 +54,22 @@ TEST(Dot, MatchesTheDefinitionInAnyOrderOfAxes) {
   });
 }
 
+// Every size of a group of rows and of a band of columns, with each way of bringing the operands to the loops.
+TEST(Dot, MatchesTheDefinitionAtEveryEdgeOfItsTiles) {
+  for_seeds(48, [](Random& random) {
+    const std::int64_t rows = random.between(2, 26), columns = random.between(2, 80) + one_of(random, {0, 128}),
+                       depth = one_of(random, {3, 17, 530});
+    const Array a = random.array({rows, depth}, -3, 3), b = random.array({columns, depth}, -3, 3);
+    const Array expected({rows, columns}, [&](const Dims& at) {
+      const double* row = a.elements.data() + at[0] * depth;
+      return std::inner_product(row, row + depth, b.elements.data() + at[1] * depth, 0.0);
+    });
+    const Dims lhs = random.permutation(2), rhs = random.permutation(2);
+    expect_product(fmt::format("dot(a, b), lhs_contracting_dims={{{}}}, rhs_contracting_dims={{{}}}", lhs[1], rhs[1]),
+                   random.between(0, 2) == 0 ? DType::f64 : DType::f32, arranged(a, lhs), arranged(b, rhs), expected);
+  });
+}
+
 TEST(Convolution, MatchesTheDefinitionWithAnyWindowGroupsAndLabels) {
   for_seeds(40, [](Random& random) {
     const std::int64_t groups = one_of(random, {1, 1, 2}), batch = random.between(1, 3),
