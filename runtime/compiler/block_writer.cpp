@@ -13,9 +13,9 @@ constexpr std::int64_t max_recomputed_cost = 4096;
 
 // The operand that an op's result may overwrite: one that is read only element for element, and by no later op.
 std::int32_t operand_to_overwrite(const FusedLoop& loop, std::size_t op, const Step& step,
-                                  const std::vector<bool>& is_whole) {
+                                  const std::vector<bool>& candidates) {
   if (loop.ops[op].fold != nullptr) return -1;
-  std::vector<bool> serves = is_whole;
+  std::vector<bool> serves = candidates;
   for (const Step::Result& result : step.results) {
     if (result.overwrites >= 0) serves[result.overwrites] = false;
   }
@@ -60,6 +60,9 @@ void BlockWriter::require(Buffer buffer) {
 
 void BlockWriter::add(Node node) {
   for (const Step::Operand& operand : node.step.operands) require(operand.place);
+  for (const Step::Result& result : node.step.results) {
+    buffers_[result.place].is_answer = node.step.kind == Step::Kind::request;
+  }
   block_.nodes.push_back(std::move(node));
 }
 
@@ -212,9 +215,14 @@ Step BlockWriter::loop_step(const Loop& loop) {
 
   Step step = compute_step(*loop.members.back().origin, operands, results,
                            static_cast<double>(loop.count) * static_cast<double>(fused.ops.size()));
+  // Other cores tend to hold an answer too, so it is the last resort.
+  std::vector<bool> own = whole;
+  for (std::size_t i = 0; i < operands.size(); ++i) own[i] = own[i] && !buffers_[operands[i]].is_answer;
   auto result = step.results.begin();
   for (std::size_t op = 0; op < fused.ops.size(); ++op) {
-    if (fused.ops[op].is_output) (result++)->overwrites = operand_to_overwrite(fused, op, step, whole);
+    if (!fused.ops[op].is_output) continue;
+    const std::int32_t best = operand_to_overwrite(fused, op, step, own);
+    (result++)->overwrites = best >= 0 ? best : operand_to_overwrite(fused, op, step, whole);
   }
   step.kernel = kernels::fused_kernel(fused);
   return step;

@@ -60,8 +60,9 @@ class BlockWriter {
 
   struct BufferInfo {
     std::size_t bytes = 0;
-    int loop = -1;         // That makes it.
-    bool escapes = false;  // Whether anything outside that loop reads it.
+    int loop = -1;           // That makes it.
+    bool escapes = false;    // Whether anything outside that loop reads it.
+    bool is_answer = false;  // To a request.
   };
 
   int open_loop_of(const View& view) const;  // If the view is simply one of its values.
