@@ -23,5 +23,16 @@ install(CODE [[
     get_filename_component(name ${library} NAME)
     file(REAL_PATH ${library} real)
     file(INSTALL ${real} DESTINATION ${CMAKE_INSTALL_PREFIX}/podsim/lib RENAME ${name} TYPE FILE)
+
+    # Debian keeps a library's licence under the name of its package.
+    get_filename_component(real_name ${real} NAME)
+    execute_process(COMMAND dpkg-query --search */${real_name} OUTPUT_VARIABLE owner ERROR_QUIET)
+    string(REGEX MATCH "^[^:]+" package "${owner}")
+    if(EXISTS /usr/share/doc/${package}/copyright)
+      file(REAL_PATH /usr/share/doc/${package}/copyright licence)
+      file(INSTALL ${licence} DESTINATION ${CMAKE_INSTALL_PREFIX}/podsim/licences RENAME ${package} TYPE FILE)
+    else()
+      message(WARNING "The wheel carries ${name} without its licence, which was not found.")
+    endif()
   endforeach()
 ]] COMPONENT wheel)
