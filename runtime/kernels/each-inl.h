@@ -30,6 +30,7 @@ void apply_to_each(Op op, Out* out, std::size_t count, const In*... in) {
 #pragma clang loop vectorize(assume_safety)
 #else
 #pragma GCC ivdep
+#pragma GCC unroll 4
 #endif
   for (std::size_t i = 0; i < count; ++i) out[i] = op(in[i]...);
 }
