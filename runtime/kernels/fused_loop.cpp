@@ -82,6 +82,7 @@ class BlockedLoop : public std::enable_shared_from_this<BlockedLoop> {
     std::size_t index;
     bool holds(const Home& home) const { return home.kind == kind && home.argument == index; }
   };
+
   // A strided input, which is copied into the room.
   struct Gather {
     std::size_t value, operand;
