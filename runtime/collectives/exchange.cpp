@@ -16,7 +16,7 @@ constexpr int leaves_per_branch = 32;
 
 std::vector<int> places_between(int first, int end, int stride) {
   std::vector<int> places;
-  places.reserve((end - first + stride - 1) / stride);
+  places.reserve(kernels::divide_up(end - first, stride));
   for (int place = first; place < end; place += stride) places.push_back(place);
   return places;
 }
@@ -157,7 +157,7 @@ void Exchange::fold_branch_if_whole(const Site& site, Meeting& meeting, int bran
   if (size <= leaves_per_branch) return;
   const int first = branch * leaves_per_branch;
   const int end = std::min(first + leaves_per_branch, size);
-  meeting.branches.resize((size + leaves_per_branch - 1) / leaves_per_branch);
+  meeting.branches.resize(kernels::divide_up(size, leaves_per_branch));
   if (++meeting.branches[branch].arrived < end - first) return;
   meeting.by_position[first] = fold_places(site, meeting, places_between(first, end, 1), Terms::requests, false);
   meeting.branches[branch].is_folded = true;

@@ -38,20 +38,17 @@ struct Tile {
 
   // Returns where the node's value is. Partial results go to `spare` and the tiles after it.
   const std::byte* fold(std::span<const Term> terms, std::byte* result, std::byte* spare) const {
-    if (terms.size() == 1) {
-      if (!pieces.make) return terms[0].inputs[0] + offset;
-      pieces.make(terms[0].inputs, offset / tile_bytes, result);
+    if (pieces.make && terms.size() <= pieces.most_addends) {
+      pieces.make({terms.front().inputs.data(), terms.size() * terms.front().inputs.size()}, offset / tile_bytes,
+                  result);
       return result;
     }
+    if (terms.size() == 1) return terms[0].inputs[0] + offset;
     const int middle = middle_of(terms.front().position, terms.back().position);
     const auto split =
         std::partition_point(terms.begin(), terms.end(), [middle](const Term& term) { return term.position < middle; });
     // A term that is read where it lies may be the result's own memory, and must not be overwritten before its turn.
     const std::byte* left = fold({terms.begin(), split}, pieces.make ? result : spare, spare);
-    if (pieces.add && split + 1 == terms.end()) {
-      pieces.add(split->inputs, offset / tile_bytes, result);
-      return result;
-    }
     const std::byte* right = fold({split, terms.end()}, spare + tile_bytes, spare + tile_bytes);
     reducer(std::array{left, right}, std::array{result}, elements);
     return result;

@@ -21,7 +21,7 @@ struct Term {
 };
 
 // Folds terms that are in order and make up one node. `result` may be any term's array.
-// If there are `pieces`, they make each term of its inputs.
+// If there are `pieces`, the terms are leaves, which they make of inputs that lie together in one list.
 void fold(const kernels::ScalarFunction& reducer, std::size_t element_bytes, std::span<const Term> terms,
           const kernels::Pieces& pieces, std::span<std::byte> result, int threads);
 

@@ -24,8 +24,10 @@ class Run {
 
   const Operands& results() const { return results_; }
 
-  void take(const Site::Sink& sink, const std::byte* piece, std::int64_t index) const {
-    std::vector<const std::byte*> inputs = inputs_;
+  // `inputs` is only room.
+  void take(const Site::Sink& sink, const std::byte* piece, std::int64_t index,
+            std::span<const std::byte*> inputs) const {
+    std::ranges::copy(inputs_, inputs.begin());
     inputs[sink.reduced] = piece;
     sink.intake.take({inputs, outputs_}, index);
   }
@@ -68,11 +70,11 @@ void fold_into_sink(const Site& site, std::size_t operand, std::span<const Term>
   const std::int64_t piece_bytes = sink.intake.bytes, bytes = static_cast<std::int64_t>(shape.byte_size());
   const std::int64_t work = piece_bytes * (std::ssize(terms) + std::ssize(runs));
   kernels::for_each_item(kernels::divide_up(bytes, piece_bytes), work, threads, [&](std::int64_t index) {
-    kernels::Scratch room(piece_bytes);
+    kernels::Scratch room(piece_bytes), inputs(static_cast<std::int64_t>((sink.count + 1) * sizeof(std::byte*)));
     const std::int64_t offset = index * piece_bytes;
     const std::byte* piece = fold_part(site.reducers[operand], byte_width(shape.dtype()), terms, offset,
                                        std::span(room.data(), std::min(piece_bytes, bytes - offset)));
-    for (const Run& run : runs) run.take(sink, piece, index);
+    for (const Run& run : runs) run.take(sink, piece, index, {inputs.as<const std::byte*>(), sink.count + 1});
   });
 }
 

@@ -61,7 +61,7 @@ class ReductionFuser {
       if (Step* const maker = source_of(operand.place)) {
         source.count = maker->operands.size();
         source.pieces = std::exchange(maker->kernel, {}).split();
-        if (!sums) source.pieces.add = nullptr;
+        if (!sums) source.pieces.most_addends = 1;
         std::ranges::copy(maker->operands, std::back_inserter(request.operands));
       } else {
         request.operands.push_back(operand);

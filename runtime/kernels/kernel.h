@@ -18,11 +18,11 @@ struct Arguments {
 
 // Makes a kernel's one output a piece at a time. Each has `bytes`, but for the last.
 struct Pieces {
-  using Make = std::function<void(std::span<const std::byte* const> inputs, std::int64_t index, std::byte* piece)>;
-
   std::int64_t bytes = 0;
-  Make make{};
-  Make add{};  // If not null: adds a piece to the one that is there, with the bits of making it and then adding.
+  std::function<void(std::span<const std::byte* const> inputs, std::int64_t index, std::byte* piece)> make{};
+  // `make` may be given up to this many sets of inputs, one after another. It then gives the sum of their pieces, with
+  // the bits of adding neighbours in pairs, those sums in pairs, and so on.
+  std::size_t most_addends = 1;
 };
 
 // Runs a kernel on one of its inputs a piece at a time. Each has `bytes`, but for the last. That input's pointer is to

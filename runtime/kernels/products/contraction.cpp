@@ -263,7 +263,7 @@ struct Tile {
 
 // Room for one operand's packed tile, which serves again if the next tile is the same.
 struct Packed {
-  std::byte* room;
+  std::byte* room = nullptr;
   const std::byte* source = nullptr;
   const Matrix* form = nullptr;
 
@@ -301,31 +301,38 @@ class TiledContraction {
     }
   }
 
-  void run(const std::byte* lhs, const std::byte* rhs, std::byte* result, int threads) const {
+  void run(Factors factors, std::byte* result, int threads) const {
     const std::int64_t count = batch_.count() * columns_.count() * rows_.count();
-    for_each_tile(count, threads > 1 ? tiles_per_task_ : count, threads,
-                  [&](std::int64_t first, std::int64_t size) { run_tiles(lhs, rhs, result, first, size); });
+    for_each_tile(count, threads > 1 ? tiles_per_task_ : count, threads, [&](std::int64_t first, std::int64_t size) {
+      run_tiles({&factors, 1}, result, first, size);
+    });
   }
 
-  // `result` starts at element `origin`. Only our own loops can add to it.
-  void run_tiles(const std::byte* lhs, const std::byte* rhs, std::byte* result, std::int64_t first, std::int64_t count,
-                 std::int64_t origin = 0, bool adds = false) const {
-    Scratch room(lhs_room_ + rhs_room_ + result_room_);
-    Packed packed_lhs{room.data()};
-    Packed packed_rhs{room.data() + lhs_room_};
+  // `result` starts at element `origin`.
+  void run_tiles(std::span<const Factors> addends, std::byte* result, std::int64_t first, std::int64_t count,
+                 std::int64_t origin = 0) const {
+    Scratch room(result_room_ + std::ssize(addends) * (lhs_room_ + rhs_room_));
+    std::array<Packed, ListedProduct::most_addends> lhs, rhs;
+    for (std::int64_t i = 0; i < std::ssize(addends); ++i) {
+      lhs[i].room = room.data() + result_room_ + i * (lhs_room_ + rhs_room_);
+      rhs[i].room = lhs[i].room + lhs_room_;
+    }
     for (std::int64_t index = first; index < first + count; ++index) {
       const Cut::Place row = rows_.place(index % rows_.count());
       const Cut::Place column = columns_.place(index / rows_.count() % columns_.count());
       const Cut::Place batch = batch_.place(index / rows_.count() / columns_.count());
       const Tile* tiles = &tiles_[(row.is_short ? 4 : 0) + (column.is_short ? 2 : 0)];
       std::byte* const target = result + (batch.result + row.result + column.result - origin) * result_width_;
-      std::byte* const sums = tiles->result.copy ? room.data() + lhs_room_ + rhs_room_ : target;
+      std::byte* const sums = tiles->result.copy ? room.data() : target;
       for (std::int64_t k = 0; k < depth_.count(); ++k) {
         const Cut::Place depth = depth_.place(k);
         const Tile& tile = tiles[depth.is_short ? 1 : 0];
-        tile.multiply[k == 0 && !adds ? 0 : 1](
-            packed_lhs.of(tile.lhs, lhs + (batch.lhs + row.lhs + depth.lhs) * width_),
-            packed_rhs.of(tile.rhs, rhs + (batch.rhs + column.rhs + depth.rhs) * width_), sums);
+        std::array<Factors, ListedProduct::most_addends> parts;
+        for (std::size_t i = 0; i < addends.size(); ++i) {
+          parts[i] = {lhs[i].of(tile.lhs, addends[i].lhs + (batch.lhs + row.lhs + depth.lhs) * width_),
+                      rhs[i].of(tile.rhs, addends[i].rhs + (batch.rhs + column.rhs + depth.rhs) * width_)};
+        }
+        tile.multiply[k == 0 ? 0 : 1]({parts.data(), addends.size()}, sums);
       }
       if (tiles->result.copy) (*tiles->result.copy)(sums, target);
     }
@@ -351,13 +358,14 @@ void swap_operands(Contraction& c) {
   }
 }
 
-// A contraction's two operands, among a kernel's inputs.
-struct Factors {
+// Finds a contraction's factors among a kernel's two inputs.
+struct Operands {
   bool swapped;
   std::int64_t lhs_offset, rhs_offset;  // In bytes.
 
-  const std::byte* lhs(std::span<const std::byte* const> inputs) const { return inputs[swapped ? 1 : 0] + lhs_offset; }
-  const std::byte* rhs(std::span<const std::byte* const> inputs) const { return inputs[swapped ? 0 : 1] + rhs_offset; }
+  Factors in(std::span<const std::byte* const> inputs) const {
+    return {inputs[swapped ? 1 : 0] + lhs_offset, inputs[swapped ? 0 : 1] + rhs_offset};
+  }
 };
 
 // Whether the result is one matrix, and a few of its rows can be made without a copy of anything.
@@ -366,18 +374,20 @@ bool splits_into_rows(const Contraction& c) {
          c.columns[0].rhs == 1 && c.columns[0].size * ListedProduct::best_rows <= 2 * packed_elements;
 }
 
-Pieces split_into_rows(const Contraction& c, const Factors& factors) {
+Pieces split_into_rows(const Contraction& c, const Operands& operands) {
   TileSize size(c, false);
   size.columns = c.columns[0].size;
   size.rows = std::max(4 * ListedProduct::best_rows, packed_elements / 2 / size.columns);
   const auto tiled = std::make_shared<const TiledContraction>(c, size, false);
   const std::int64_t elements = tiled->tile_rows() * size.columns;
-  const auto run = [=](bool adds, std::span<const std::byte* const> inputs, std::int64_t index, std::byte* piece) {
-    tiled->run_tiles(factors.lhs(inputs), factors.rhs(inputs), piece, index, 1, index * elements, adds);
+  const auto make = [=](std::span<const std::byte* const> inputs, std::int64_t index, std::byte* piece) {
+    std::array<Factors, ListedProduct::most_addends> addends;
+    const std::size_t count = inputs.size() / 2;
+    for (std::size_t i = 0; i < count; ++i) addends[i] = operands.in(inputs.subspan(2 * i));
+    tiled->run_tiles({addends.data(), count}, piece, index, 1, index * elements);
   };
-  Pieces pieces{elements * std::int64_t{sizeof(float)}, std::bind_front(run, false)};
-  if (tiled->sums_in_one_go()) pieces.add = std::bind_front(run, true);
-  return pieces;
+  const std::size_t fitting = tiled->sums_in_one_go() ? 2 * ListedProduct::best_depth / size_of(c.depth) : 1;
+  return {elements * std::int64_t{sizeof(float)}, make, std::min(fitting, ListedProduct::most_addends)};
 }
 
 }  // namespace
@@ -400,12 +410,12 @@ Kernel contraction_kernel(Contraction c) {
   const bool on_onednn = suits_onednn(c);
 
   const auto width = static_cast<std::int64_t>(byte_width(c.dtype));
-  const Factors factors{swaps, c.lhs_offset * width, c.rhs_offset * width};
+  const Operands operands{swaps, c.lhs_offset * width, c.rhs_offset * width};
   const auto tiled = std::make_shared<const TiledContraction>(c, TileSize(c, on_onednn), on_onednn);
   Kernel kernel{[=](const Arguments& arguments) {
-    tiled->run(factors.lhs(arguments.inputs), factors.rhs(arguments.inputs), arguments.outputs[0], arguments.threads);
+    tiled->run(operands.in(arguments.inputs), arguments.outputs[0], arguments.threads);
   }};
-  if (splits_into_rows(c)) kernel.split = std::bind_front(split_into_rows, std::move(c), factors);
+  if (splits_into_rows(c)) kernel.split = std::bind_front(split_into_rows, std::move(c), operands);
   return kernel;
 }
 

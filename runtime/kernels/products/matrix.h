@@ -10,6 +10,11 @@
 
 namespace podsim::kernels {
 
+struct Factors {
+  const std::byte* lhs = nullptr;
+  const std::byte* rhs = nullptr;
+};
+
 // result[rows, columns] = lhs[rows, depth] * rhs[depth, columns], where lists say how many elements in each row and
 // each term lies. So the windows of a convolution need no copy. The result's columns are contiguous.
 struct ListedProduct {
@@ -21,6 +26,7 @@ struct ListedProduct {
   };
   static constexpr std::int64_t best_rows = 24;    // Or a multiple: they fill the registers evenly.
   static constexpr std::int64_t best_depth = 256;  // Keeps a band of rhs in the cache.
+  static constexpr std::size_t most_addends = 8;
 
   std::span<const Row> rows;
   std::span<const Term> depth;
@@ -30,8 +36,9 @@ struct ListedProduct {
   std::int64_t column_stride = 1;  // In rhs. Any other is only for floats whose terms lie side by side there.
 };
 
-// Our own loops, for f32, f64, c64, c128, s32 and s64.
-using ProductLoop = void (*)(ListedProduct, const std::byte* lhs, const std::byte* rhs, std::byte* result);
+// Our own loops, for f32, f64, c64, c128, s32 and s64. A product of floats that is not inner may have several addends:
+// it gives the bits of making each by itself, and then adding neighbours in pairs, those sums in pairs, and so on.
+using ProductLoop = void (*)(ListedProduct, std::span<const Factors> addends, std::byte* result);
 ProductLoop find_product_loop(DType dtype);
 
 // The same of dense matrices, of which the operands may be column-major.
@@ -41,8 +48,8 @@ struct DenseProduct {
   bool accumulates = false;
 };
 
-// oneDNN's primitive, from f32 or bf16 to f32.
-using Multiply = std::function<void(const std::byte* lhs, const std::byte* rhs, std::byte* result)>;
+// oneDNN's primitive, from f32 or bf16 to f32. It takes one addend.
+using Multiply = std::function<void(std::span<const Factors> addends, std::byte* result)>;
 Multiply onednn_product(DType dtype, const DenseProduct& product);
 
 // Below this many multiply-adds, a call of oneDNN costs more than it gains.

@@ -105,8 +105,10 @@ class Primitive {
 }  // namespace
 
 Multiply onednn_product(DType dtype, const DenseProduct& product) {
-  return [primitive = std::make_shared<const Primitive>(dtype, product)](
-             const std::byte* lhs, const std::byte* rhs, std::byte* result) { primitive->run(lhs, rhs, result); };
+  return [primitive = std::make_shared<const Primitive>(dtype, product)](std::span<const Factors> addends,
+                                                                         std::byte* result) {
+    primitive->run(addends[0].lhs, addends[0].rhs, result);
+  };
 }
 
 bool cpu_multiplies_bf16() { return cpu_has(dnnl_cpu_isa_avx512_core_bf16); }

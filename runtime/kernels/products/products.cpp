@@ -137,8 +137,8 @@ class RaggedDot {
       const std::int64_t rhs = (is_depth_ragged_ ? batch : grouped) * std::ssize(depth_) * columns_;
       const std::int64_t sums = (is_depth_ragged_ ? grouped : batch) * std::ssize(rows_) * columns_;
       for_each_tile(std::ssize(depth), ListedProduct::best_depth, 1, [&](std::int64_t done, std::int64_t count) {
-        multiply_({rows, depth.subspan(done, count), columns_, true}, operands + lhs * width_,
-                  operands + lhs_bytes_ + rhs * width_, result + sums * width_);
+        const Factors factors{operands + lhs * width_, operands + lhs_bytes_ + rhs * width_};
+        multiply_({rows, depth.subspan(done, count), columns_, true}, {&factors, 1}, result + sums * width_);
       });
     }
   }
