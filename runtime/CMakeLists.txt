@@ -34,7 +34,7 @@ target_include_directories(podsim_runtime SYSTEM PUBLIC ${generated})
 target_link_libraries(podsim_runtime
   PUBLIC fmt::fmt Threads::Threads
   PRIVATE Eigen3::Eigen external::dnnl external::xxhash external::zip gomp hwy::hwy nlohmann_json::nlohmann_json
-          protobuf::libprotobuf ZLIB::ZLIB)
+          protobuf::libprotobuf xbyak::xbyak ZLIB::ZLIB)
 
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/tensorflow/CMakeLists.txt)
   add_subdirectory(tensorflow)

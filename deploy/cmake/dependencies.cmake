@@ -10,6 +10,7 @@ find_package(CapnProto REQUIRED)
 find_package(Protobuf REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(hwy REQUIRED)
+find_package(xbyak REQUIRED)
 
 # These have no CMake package in Debian, or one that asks for more than podsim uses.
 foreach(library caf_core caf_io dnnl snappy xxhash zip)

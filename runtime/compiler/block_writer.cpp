@@ -134,8 +134,10 @@ View BlockWriter::add_elementwise(const ir::Instruction& op, const std::vector<V
   for (const View& operand : operands) {
     if (open_loop_of(operand) != home) require(operand.buffer);
   }
-  const auto loop = kernels::find_element_loop(op.opcode, operands.back().dtype, shape.dtype(), op.attributes);
-  return add_member(home, {&op, {.loop = loop}, operands});
+  FusedLoop::Op fused{op.opcode, operands.back().dtype};
+  if (op.opcode == ir::Opcode::compare) fused.comparison = op.get<ir::Comparison>();
+  fused.loop = kernels::find_element_loop(op.opcode, fused.operand_dtype, shape.dtype(), op.attributes);
+  return add_member(home, {&op, std::move(fused), operands});
 }
 
 bool BlockWriter::can_fold(const View& operand, std::int64_t row) const {

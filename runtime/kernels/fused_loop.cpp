@@ -5,16 +5,16 @@
 #include <bit>
 #include <memory>
 
+#include "kernels/chain.h"
 #include "kernels/tiles.h"
 
 namespace podsim::kernels {
 namespace {
 
 constexpr std::int64_t cache_bytes = 24 << 10;
-constexpr std::int64_t second_cache_bytes = 1 << 20;
 constexpr std::int64_t best_piece_bytes = 96 << 10;
 constexpr std::int64_t best_intake_bytes = 32 << 10;
-constexpr std::size_t many_ops = 6;  // A shorter loop keeps the caches busy unaided, and gains only on main memory.
+constexpr std::int64_t least_chained_elements = 1024;  // Fewer would seldom repay the compiling.
 
 // The number of elements after which a view repeats itself.
 std::int64_t period_of(const Strided& layout) {
@@ -28,13 +28,16 @@ std::int64_t period_of(const Strided& layout) {
 class BlockedLoop : public std::enable_shared_from_this<BlockedLoop> {
  public:
   explicit BlockedLoop(const FusedLoop& loop) : count_(loop.count), row_(loop.row) {
-    for (const FusedLoop::Input& input : loop.inputs) add_input(input);
-    add_ops(loop);
+    add_stages(loop);
+    for (std::size_t value = 0; value < loop.inputs.size(); ++value) add_input(loop, value);
+    add_results(loop);
     const std::int64_t fitting = std::bit_floor<std::uint64_t>(cache_bytes / (room_width_ + memory_width_));
     block_ = std::min(round_up(std::clamp<std::int64_t>(fitting, 256, 2048), row_), count_);
     for (Gather& gather : gathers_) gather.is_steady = block_ % gather.period == 0;
-    const std::int64_t least_bytes = ops_.size() >= many_ops ? second_cache_bytes / 4 : 8 * second_cache_bytes;
-    if (ops_.size() > 1 && count_ * memory_width_ >= least_bytes) share_out_prefetches();
+    for (std::size_t value = 0; value < homes_.size(); ++value) {
+      const Home& home = homes_[value];
+      if (home.kind != Home::Kind::room) advances_.emplace_back(value, block_ / home.span * home.width);
+    }
   }
 
   void operator()(const Arguments& arguments) const {
@@ -55,7 +58,7 @@ class BlockedLoop : public std::enable_shared_from_this<BlockedLoop> {
     const Argument piece{Home::Kind::input, operand};
     const std::int64_t width = static_cast<std::int64_t>(bytes) / count_;
     const auto is_part = [&](const Home& home) {
-      return piece.holds(home) && (home.width != width || std::cmp_not_equal(count_ * width, bytes));
+      return piece.holds(home) && (home.span != 1 || home.width != width || std::cmp_not_equal(count_ * width, bytes));
     };
     if (std::ranges::count(gathers_, operand, &Gather::operand) != 0 || std::ranges::any_of(homes_, is_part)) return {};
     const std::int64_t size = block_ * divide_up(best_intake_bytes, block_ * width);
@@ -74,6 +77,7 @@ class BlockedLoop : public std::enable_shared_from_this<BlockedLoop> {
     std::size_t argument;
     std::int64_t offset;  // In an input, in bytes; in the room, in bytes an element.
     std::int64_t width;
+    std::int64_t span = 1;  // How many of the loop's elements each of its own stands for.
   };
 
   // One of the kernel's inputs or outputs.
@@ -91,38 +95,46 @@ class BlockedLoop : public std::enable_shared_from_this<BlockedLoop> {
     bool is_steady = false;  // Whether all its blocks are the same.
   };
 
-  // Part of a value's next block, counted in bytes.
-  struct Prefetch {
-    std::size_t value;
-    std::int64_t offset, size;
+  // One op, or a chain of them.
+  struct Stage {
+    Chain chain;
+    ElementLoop loop{};
+    VectorFold fold = nullptr;
+    float initial = 0;
+    std::vector<std::size_t> sources{};
+    std::size_t result = 0;
   };
 
-  struct Op {
-    ElementLoop loop;
-    VectorFold fold;
-    float initial;
-    std::array<std::uint32_t, 3> sources;
-    std::vector<Prefetch> prefetches{};
-  };
-
-  struct Cursor {
-    std::byte* start;
-    std::int64_t pace;  // Bytes an element; none in the room.
-    std::int64_t origin = 0;
-
-    std::byte* at(std::int64_t element) const { return start + (element - origin) * pace; }
-  };
+  void add_stages(const FusedLoop& loop) {
+    for (std::size_t first = 0, end = 0; first < loop.ops.size(); first = end) {
+      const FusedLoop::Op& op = loop.ops[first];
+      while (count_ >= least_chained_elements && end < loop.ops.size() && can_chain(loop.ops[end])) ++end;
+      const bool pays =
+          end > first + 1 ||
+          (end > first && std::ranges::any_of(op.sources, [&](std::size_t value) { return loop.is_uniform(value); }));
+      if (Chain chain = pays ? compile_chain(loop, first, end) : nullptr) {
+        stages_.push_back({std::move(chain)});
+      } else {
+        stages_.push_back({nullptr, op.loop, op.fold, op.initial, op.sources, loop.inputs.size() + first});
+        end = first + 1;
+      }
+    }
+  }
 
   Home take_room(std::int64_t width) {
     room_width_ += width;
     return {Home::Kind::room, 0, room_width_ - width, width};
   }
 
-  void add_input(const FusedLoop::Input& input) {
+  void add_input(const FusedLoop& loop, std::size_t value) {
+    const FusedLoop::Input& input = loop.inputs[value];
     const std::int64_t offset = input.layout.offset * input.width;
+    const auto needs_block = [&](const Stage& stage) { return std::ranges::count(stage.sources, value) != 0; };
     if (input.layout.is_dense()) {
       homes_.push_back({Home::Kind::input, input.operand, offset, input.width});
       memory_width_ += input.width;
+    } else if (loop.is_uniform(value) && std::ranges::none_of(stages_, needs_block)) {
+      homes_.push_back({Home::Kind::input, input.operand, offset, input.width, count_});
     } else {
       const StridedView view(input.width, input.layout.dims, input.layout.strides);
       gathers_.push_back({homes_.size(), input.operand, offset, period_of(input.layout), view});
@@ -130,7 +142,7 @@ class BlockedLoop : public std::enable_shared_from_this<BlockedLoop> {
     }
   }
 
-  void add_ops(const FusedLoop& loop) {
+  void add_results(const FusedLoop& loop) {
     std::vector<int> reads_left(loop.inputs.size() + loop.ops.size());
     for (const FusedLoop::Op& op : loop.ops) {
       for (const std::size_t source : op.sources) ++reads_left[source];
@@ -138,37 +150,18 @@ class BlockedLoop : public std::enable_shared_from_this<BlockedLoop> {
     std::vector<Home> vacant;
     std::size_t outputs = 0;
     for (const FusedLoop::Op& op : loop.ops) {
-      std::ranges::copy(op.sources, ops_.emplace_back(Op{op.loop, op.fold, op.initial, {}}).sources.begin());
       for (const std::size_t source : op.sources) {
         const bool is_temporary = source >= loop.inputs.size() && homes_[source].kind == Home::Kind::room;
         if (--reads_left[source] == 0 && is_temporary) vacant.push_back(homes_[source]);
       }
       if (op.is_output) {
-        homes_.push_back({Home::Kind::output, outputs++, 0, op.width});
+        homes_.push_back({Home::Kind::output, outputs++, 0, op.width, op.fold != nullptr ? row_ : 1});
         memory_width_ += op.width;
       } else if (const auto home = std::ranges::find(vacant, op.width, &Home::width); home != vacant.end()) {
         homes_.push_back(*home);
         vacant.erase(home);
       } else {
         homes_.push_back(take_room(op.width));
-      }
-    }
-  }
-
-  // Most ops touch only the room, and the memory would lie idle meanwhile. So each asks for its share of the next
-  // block.
-  void share_out_prefetches() {
-    const std::int64_t share = round_up(divide_up(block_ * memory_width_, std::ssize(ops_)), cache_line_bytes);
-    const std::size_t first_op = homes_.size() - ops_.size();
-    std::int64_t given = 0;
-    for (std::size_t value = 0; value < homes_.size(); ++value) {
-      if (homes_[value].kind == Home::Kind::room || (value >= first_op && ops_[value - first_op].fold != nullptr))
-        continue;
-      for (std::int64_t offset = 0, end = block_ * homes_[value].width; offset < end;) {
-        const std::int64_t size = std::min(end - offset, share - given % share);
-        ops_[given / share].prefetches.push_back({value, offset, size});
-        offset += size;
-        given += size;
       }
     }
   }
@@ -180,36 +173,33 @@ class BlockedLoop : public std::enable_shared_from_this<BlockedLoop> {
   // The pointer to a `piece` is to its element `begin`.
   void run(const Arguments& arguments, std::int64_t begin, std::int64_t end, std::optional<Argument> piece = {}) const {
     const std::int64_t capacity = round_up(block_, 64);
-    Scratch room(capacity * room_width_ + std::ssize(homes_) * static_cast<std::int64_t>(sizeof(Cursor)));
-    auto* const cursors = reinterpret_cast<Cursor*>(room.data() + capacity * room_width_);
-    std::ranges::transform(homes_, cursors, [&](const Home& home) -> Cursor {
-      if (home.kind == Home::Kind::room) return {room.data() + home.offset * capacity, 0};
-      const std::int64_t origin = piece && piece->holds(home) ? begin : 0;
-      if (home.kind == Home::Kind::output) return {arguments.outputs[home.argument], home.width, origin};
-      return {const_cast<std::byte*>(arguments.inputs[home.argument]) + home.offset, home.width, origin};
+    Scratch room(capacity * room_width_ + std::ssize(homes_) * static_cast<std::int64_t>(sizeof(std::byte*)));
+    auto** const blocks = reinterpret_cast<std::byte**>(room.data() + capacity * room_width_);
+    std::ranges::transform(homes_, blocks, [&](const Home& home) {
+      if (home.kind == Home::Kind::room) return room.data() + home.offset * capacity;
+      const std::int64_t skipped = begin == 0 || (piece && piece->holds(home)) ? 0 : begin / home.span * home.width;
+      if (home.kind == Home::Kind::output) return arguments.outputs[home.argument] + skipped;
+      return const_cast<std::byte*>(arguments.inputs[home.argument]) + home.offset + skipped;
     });
 
     for (std::int64_t first = begin; first < end; first += block_) {
       const std::int64_t size = std::min(block_, end - first);
       for (const Gather& gather : gathers_) {
         if (gather.is_steady && first != begin) continue;
-        gather.view.read(arguments.inputs[gather.operand] + gather.offset, first, size, cursors[gather.value].start);
+        gather.view.read(arguments.inputs[gather.operand] + gather.offset, first, size, blocks[gather.value]);
       }
-      const Cursor* result = cursors + homes_.size() - ops_.size();
-      for (const Op& op : ops_) {
-        for (const Prefetch& part : op.prefetches)
-          prefetch(cursors[part.value].at(first + size) + part.offset, part.size);
-        const std::array<const void*, 3> sources = {cursors[op.sources[0]].at(first), cursors[op.sources[1]].at(first),
-                                                    cursors[op.sources[2]].at(first)};
-        if (op.fold == nullptr) {
-          op.loop(sources.data(), result->at(first), size);
-        } else {
-          op.fold(static_cast<const float*>(sources[0]), reinterpret_cast<float*>(result->at(first / row_)),
-                  {.matrices = size / row_, .source_stride = row_, .target_stride = 1, .rows = row_}, &op.initial);
-        }
-        ++result;
-      }
+      for (const Stage& stage : stages_) run_stage(stage, blocks, size);
+      for (const auto& [value, bytes] : advances_) blocks[value] += bytes;
     }
+  }
+
+  void run_stage(const Stage& stage, std::byte* const* blocks, std::int64_t size) const {
+    if (stage.chain) return stage.chain(blocks, size);
+    std::array<const void*, 3> sources{};
+    std::ranges::transform(stage.sources, sources.begin(), [&](std::size_t value) { return blocks[value]; });
+    if (stage.fold == nullptr) return stage.loop(sources.data(), blocks[stage.result], size);
+    stage.fold(static_cast<const float*>(sources[0]), reinterpret_cast<float*>(blocks[stage.result]),
+               {.matrices = size / row_, .source_stride = row_, .target_stride = 1, .rows = row_}, &stage.initial);
   }
 
   std::int64_t count_, row_;
@@ -217,10 +207,16 @@ class BlockedLoop : public std::enable_shared_from_this<BlockedLoop> {
   std::int64_t room_width_ = 0, memory_width_ = 0;  // Bytes an element, of all the values that live there.
   std::vector<Home> homes_;
   std::vector<Gather> gathers_;
-  std::vector<Op> ops_;
+  std::vector<Stage> stages_;
+  std::vector<std::pair<std::size_t, std::int64_t>>
+      advances_;  // A value, and the bytes from one of its blocks to the next.
 };
 
 }  // namespace
+
+bool FusedLoop::is_uniform(std::size_t value) const {
+  return value < inputs.size() && period_of(inputs[value].layout) == 1;
+}
 
 Kernel fused_kernel(const FusedLoop& loop) {
   const auto blocked = std::make_shared<const BlockedLoop>(loop);

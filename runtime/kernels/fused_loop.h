@@ -23,6 +23,9 @@ struct FusedLoop {
   };
 
   struct Op {
+    ir::Opcode opcode = ir::Opcode::reduce;
+    DType operand_dtype = DType::f32;  // For select, of its two values.
+    ir::Comparison comparison{};
     ElementLoop loop{};
     // In place of the loop: folds each row of an f32 value into one element. It is an output, and no op reads it.
     VectorFold fold = nullptr;
@@ -36,6 +39,8 @@ struct FusedLoop {
   std::int64_t row = 1;  // The length of what the folds fold.
   std::vector<Input> inputs{};
   std::vector<Op> ops{};
+
+  bool is_uniform(std::size_t value) const;  // Whether it is an input that repeats one element.
 };
 
 // An output may be a dense input of its width that no later op reads.
