@@ -16,6 +16,7 @@ std::shared_ptr<const Plan> compile(const ir::Module& module, const CompileOptio
   ir::Module flat = compiler::flatten(module);
   compiler::prepare_products(flat, options.precision);
   compiler::simplify(flat);
+  compiler::recompute_cheap_values(flat);
   compiler::remove_dead_code(flat);
   compiler::combine_all_reduces(flat);
 

@@ -23,6 +23,9 @@ void simplify(ir::Module& module);
 // which can then be fused, merged and shared between cores.
 void prepare_products(ir::Module& module, MatmulPrecision precision);
 
+// Repeats a little arithmetic where it is read, if that spares keeping its result across a dot or a convolution.
+void recompute_cheap_values(ir::Module& module);
+
 void remove_dead_code(ir::Module& module);
 
 // Holds back each all-reduce, and whatever needs it, for as long as others can join it.

@@ -61,6 +61,26 @@ TEST(Compile, FusesElementwiseOpsAndASumOfRowsIntoOneLoop) {
   EXPECT_EQ(steps[0].results[0].overwrites, 0);
 }
 
+TEST(Compile, RepeatsCheapOpsSoAsToKeepOneArrayAcrossADot) {
+  const std::string forward = R"(
+    half = f32[] constant(0.5)
+    halves = f32[128,128] broadcast(half), dimensions={}
+    t = f32[128,128] tanh(a)
+    square = f32[128,128] multiply(t, t)
+    rest = f32[128,128] subtract(halves, square)
+    g = f32[128,128] dot(t, a), lhs_contracting_dims={1}, rhs_contracting_dims={0})";
+  const std::string backward = " scaled = f32[128,128] multiply(g, rest) ROOT y = f32[128,128] add(scaled, t)";
+  const std::vector<Step> steps = kernels_of(program_of("a = f32[128,128] parameter(0)" + forward + backward));
+  ASSERT_EQ(steps.size(), 3);
+  EXPECT_EQ(steps[0].results.size(), 1);
+
+  const Tensor a = noise({DType::f32, {128, 128}}, 1);
+  const std::vector<Tensor> kept =
+      run_hlo(forward + " ROOT kept = (f32[128,128], f32[128,128], f32[128,128]) tuple(g, rest, t)", {a});
+  EXPECT_TRUE(run_hlo(forward + backward, {a}) ==
+              run_hlo("scaled = f32[128,128] multiply(a, b) y = f32[128,128] add(scaled, c)", kept));
+}
+
 TEST(Compile, FoldsTransposesIntoADot) {
   const auto with = [](const char* type) {
     return program_of(fmt::format(R"(
@@ -111,6 +131,10 @@ TEST(Compile, ARandomProgramGivesWhatItsOpsGiveOneByOne) {
       "{0} = f32[{3},{3}] multiply({1}, {2})",
       "{0} = f32[{3},{3}] maximum({1}, {2})",
       "{0} = f32[{3},{3}] tanh({1})",
+      "{0}.c = f32[] constant(0.7) {0}.b = f32[{3},{3}] broadcast({0}.c), dimensions={{}} "
+      "{0} = f32[{3},{3}] subtract({0}.b, {1})",
+      "{0}.d = f32[{3},{3}] dot({1}, {2}), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}} "
+      "{0} = f32[{3},{3}] tanh({0}.d)",
       "{0} = f32[{3},{3}] transpose({1}), dimensions={{1,0}}",
       "{0} = f32[{3},{3}] reverse({1}), dimensions={{0}}",
       "{0}.h = bf16[{3},{3}] convert({1}) {0}.s = bf16[{3},{3}] multiply({0}.h, {0}.h) {0} = f32[{3},{3}] "
