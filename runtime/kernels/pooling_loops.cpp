@@ -27,6 +27,14 @@ HWY_INLINE void for_each_vector(const WindowElement element, const Apply& apply)
   cover(hn::CappedTag<float, 1>(), cover(hn::CappedTag<float, 4>(), cover(hn::ScalableTag<float>(), 0)));
 }
 
+void keep(const WindowElement& element, const float* operand, float* largest) {
+  for_each_vector(element, [=](auto floats, std::int64_t strided, std::int64_t dense) HWY_ATTR {
+    const auto a = hn::LoadU(floats, largest + dense), b = hn::LoadU(floats, operand + strided);
+    const auto ordered = hn::And(hn::Max(a, b), hn::Max(b, a));  // Of two zeros, Max may give either.
+    hn::StoreU(hn::IfThenElse(hn::Or(hn::IsNaN(a), hn::IsNaN(b)), a + b, ordered), floats, largest + dense);
+  });
+}
+
 void choose(const WindowElement& element, const float* operand, float* best, std::int32_t* chosen) {
   for_each_vector(element, [=, id = element.id](auto floats, std::int64_t strided, std::int64_t dense) HWY_ATTR {
     const hn::RebindToSigned<decltype(floats)> ids;
@@ -56,8 +64,13 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace podsim::kernels {
 
+HWY_EXPORT(keep);
 HWY_EXPORT(choose);
 HWY_EXPORT(add);
+
+void keep_largest(const WindowElement& element, const float* operand, float* largest) {
+  HWY_DYNAMIC_DISPATCH(keep)(element, operand, largest);
+}
 
 void choose_largest(const WindowElement& element, const float* operand, float* best, std::int32_t* chosen) {
   HWY_DYNAMIC_DISPATCH(choose)(element, operand, best, chosen);

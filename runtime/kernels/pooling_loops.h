@@ -1,4 +1,4 @@
-// The gradient of max pooling in f32 vectors: select-and-scatter with `>=` and `+`.
+// Max pooling in f32 vectors, and its gradient: select-and-scatter with `>=` and `+`.
 #pragma once
 
 #include <cstdint>
@@ -14,6 +14,9 @@ struct WindowElement {
   std::int64_t run = 0;     // Contiguous values at each place.
   std::int64_t stride = 0;  // Between places, in the operand. The other arrays are dense.
 };
+
+// Takes this element into `largest`. A NaN wins, and +0 is above -0.
+void keep_largest(const WindowElement& element, const float* operand, float* largest);
 
 // Where nothing is chosen yet, or `best >= operand` is false, this element becomes the best and the chosen.
 void choose_largest(const WindowElement& element, const float* operand, float* best, std::int32_t* chosen);

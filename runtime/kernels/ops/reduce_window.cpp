@@ -5,6 +5,7 @@
 #include "kernels/ops/ops.h"
 #include "kernels/ops/reducer.h"
 #include "kernels/ops/window.h"
+#include "kernels/pooling_loops.h"
 
 namespace podsim::kernels {
 namespace {
@@ -92,14 +93,22 @@ class Scan {
 };
 
 void reduce_row(const WindowRows& windows, const Reducer& reducer, const Arguments& arguments, std::int64_t row) {
+  constexpr std::int64_t long_run = 8;  // Shorter ones fill vectors only once they are packed.
   const Bundle& bundle = reducer.bundle();
   const Target results{arguments.outputs.data(), row * windows.row_size()};
   const bool is_strided = windows.stride() != windows.run();
+  const bool is_max_pooling =
+      reducer.opcode() == ir::Opcode::maximum && reducer.dtype() == DType::f32 && windows.run() >= long_run;
   BundleScratch packed(bundle, is_strided ? windows.row_size() : 0);
   bundle.fill({&arguments.inputs[bundle.size()]}, results, windows.row_size());
   windows.for_each_row_under(row, [&](std::int64_t offset) {
     for (const WindowRows::Span& span : windows.spans()) {
       Source values{arguments.inputs.data(), offset + span.operand};
+      if (is_max_pooling) {
+        keep_largest({0, span.count, windows.run(), windows.stride()}, values.as<const float>(),
+                     (results + span.result).as<float>());
+        continue;
+      }
       if (is_strided && span.count > 1) {
         bundle.copy(values, packed.start(), {span.count, windows.stride(), windows.run()}, {windows.run(), 1, 1});
         values = packed.start();

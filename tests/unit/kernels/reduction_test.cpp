@@ -161,6 +161,21 @@ TEST(ReduceWindow, FoldsTheElementsUnderEachWindowAndSkipsPadding) {
   });
 }
 
+TEST(ReduceWindow, MaxPoolingKeepsNanAndTellsZerosApart) {
+  const std::vector<double> first = {nan, 1, 0., -0., -0., -infinity, 3, -2, 5, -0., 1, 0., nan};
+  const std::vector<double> second = {1, nan, -0., 0., -0., -7, 2, -1, 5, 0., nan, -0., 1};
+  std::vector<double> both = first;
+  both.insert(both.end(), second.begin(), second.end());
+  const Tensor operand = converted(Tensor::of({2, 13}, both), f32);
+  const Tensor expected = run_loop(Opcode::maximum, {values(f32, first), values(f32, second)});
+  on_each_cpu_target([&] {
+    const ir::Window window{{{.size = 2}, {}}};
+    const Tensor pooled =
+        run({Opcode::reduce_window, window, {binary(f32, "maximum")}}, {operand, scalar(f32, -infinity)});
+    EXPECT_EQ(pooled.bytes(), expected.bytes());
+  });
+}
+
 TEST(ReduceWindow, ScansInEitherDirection) {
   for_seeds(40, [](Random& random) {
     const std::int64_t length = random.between(1, 50);
