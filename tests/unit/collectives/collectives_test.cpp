@@ -47,20 +47,21 @@ TEST(AllReduce, GivesTheTreesBitsOnAnyNumberOfProcesses) {
   }
 }
 
+// The dots are too small for oneDNN, which would round them otherwise when they stand alone.
 TEST(AllReduce, FoldsSeveralCoresDotsAtOnceWithTheTreesBits) {
   const std::string most = "most { a = f32[] parameter(0) b = f32[] parameter(1) ROOT c = f32[] maximum(a, b) }";
   for (const auto& [replicas, depth, reducer] :
        {std::tuple(21, 3, "sum"), {7, 100, "sum"}, {3, 200, "sum"}, {3, 400, "sum"}, {4, 3, "most"}}) {
     const std::string dot = fmt::format(
-        "x = f32[{0},101] parameter(0) y = f32[{0},75] parameter(1) "
-        "z = f32[101,75] dot(x, y), lhs_contracting_dims={{0}}, rhs_contracting_dims={{0}}",
+        "x = f32[{0},45] parameter(0) y = f32[{0},47] parameter(1) "
+        "z = f32[45,47] dot(x, y), lhs_contracting_dims={{0}}, rhs_contracting_dims={{0}}",
         depth);
-    const std::string reduction = fmt::format(" ROOT all = f32[101,75] all-reduce(z), to_apply={}", reducer);
+    const std::string reduction = fmt::format(" ROOT all = f32[45,47] all-reduce(z), to_apply={}", reducer);
     const Program together = program_of(dot + reduction, most);
     ASSERT_GT(compile(together.module(), {.replicas = replicas})->sites.at(0).sources.at(0).pieces.bytes, 0);
-    const std::vector arguments = {noise({DType::f32, {replicas, depth, 101}}, 1),
-                                   noise({DType::f32, {replicas, depth, 75}}, 2)};
-    const auto expected = run_on({.replicas = replicas}, program_of("z = f32[101,75] parameter(0)" + reduction, most),
+    const std::vector arguments = {noise({DType::f32, {replicas, depth, 45}}, 1),
+                                   noise({DType::f32, {replicas, depth, 47}}, 2)};
+    const auto expected = run_on({.replicas = replicas}, program_of("z = f32[45,47] parameter(0)" + reduction, most),
                                  run_on({.replicas = replicas}, program_of(dot), arguments));
     for (int processes = 1; processes <= 3; ++processes) {
       EXPECT_TRUE(run_on({replicas, processes}, together, arguments) == expected) << dot << " on " << processes;
