@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "client/client_carrier.h"
 #include "client/handles.h"
+#include "transport/admission.h"
 #include "transport/coordinator_carrier.h"
 #include "transport/credentials.h"
 #include "transport/pod_folder.h"

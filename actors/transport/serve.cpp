@@ -7,6 +7,7 @@
 
 #include "base/fail.h"
 #include "machine/log.h"
+#include "transport/admission.h"
 #include "transport/credentials.h"
 #include "transport/pod_folder.h"
 #include "transport/threads.h"

@@ -1,4 +1,4 @@
-// Boost.Asio, behind a small interface, so that one file alone pays for compiling it.
+// Links that carry frames. Boost.Asio stays behind this small interface, since it is slow to compile.
 #pragma once
 
 #include <filesystem>
@@ -57,11 +57,5 @@ class Sockets : public Poller {
   struct State;
   std::unique_ptr<State> state_;
 };
-
-// Connects and shakes hands. Throws `unavailable` if nothing answers there, and `failed_precondition` if what does has
-// other credentials.
-SecureSocket call_coordinator(const Endpoint& endpoint, const std::filesystem::path& credentials);
-
-std::string own_host(const SecureSocket& connection);  // This machine's address on that route.
 
 }  // namespace podsim

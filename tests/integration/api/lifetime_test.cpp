@@ -8,6 +8,7 @@
 #include <future>
 
 #include "integration/api/pods.h"
+#include "transport/admission.h"
 #include "transport/credentials.h"
 #include "transport/node.h"
 #include "transport/pod_folder.h"
