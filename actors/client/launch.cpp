@@ -1,6 +1,7 @@
 // Launches of programs. All that can be checked without the cores is checked here, and refused at once.
 #include "base/overloaded.h"
 #include "base/text.h"
+#include "client/donation.h"
 #include "client/handles.h"
 #include "hlo/transport.h"
 #include "protocol/stream.h"
@@ -133,10 +134,16 @@ Executable Lease::compile(const Program& program, const DeviceAssignment& assign
 
 Launch Lease::launch(const Executable& executable, const std::vector<Argument>& arguments,
                      const LaunchOptions& options) const {
+  return launch_donating(*this, executable, arguments, options, nullptr);
+}
+
+Launch launch_donating(const Lease& lease, const Executable& executable, const std::vector<Argument>& arguments,
+                       const LaunchOptions& options, const std::function<void()>& donate) {
+  const LeaseRef& state = lease.state();
   const ExecutableState& compiled = *executable.state();
   const Program& program = compiled.program;
-  Session& session = *state()->session;
-  if (compiled.handle.session() != state_->session || !state_->cores->covers(*compiled.cores)) {
+  Session& session = *state->session;
+  if (compiled.handle.session() != state->session || !state->cores->covers(*compiled.cores)) {
     refuse("'{}' was compiled for the cores of another lease", program.name());
   }
   if (arguments.size() != program.parameters().size()) {
@@ -145,8 +152,8 @@ Launch Lease::launch(const Executable& executable, const std::vector<Argument>& 
   }
   if (options.steps < 1) refuse("a launch of '{}' needs at least one step, not {}", program.name(), options.steps);
 
-  const Binder binder(state_, compiled);
-  protocol::Submit submit{.lease = state_->id,
+  const Binder binder(state, compiled);
+  protocol::Submit submit{.lease = state->id,
                           .program = compiled.handle.number(),
                           .steps = options.steps,
                           .traced = options.traced,
@@ -157,12 +164,12 @@ Launch Lease::launch(const Executable& executable, const std::vector<Argument>& 
   for (const protocol::Handle variable : binder.bind(options.updates)) {
     if (variable == 0) {
       results.emplace_back(
-          std::make_shared<BufferState>(state_, program.results()[submit.results.size()], compiled.cores));
+          std::make_shared<BufferState>(state, program.results()[submit.results.size()], compiled.cores));
     }
     submit.results.push_back(
         {variable == 0 ? results.back().state()->handle.number() : session.new_number(), variable});
   }
-  const Event done(session.submit(std::move(submit), compiled.cores, {}, options.on_host_call, options.donate));
+  const Event done(session.submit(std::move(submit), compiled.cores, {}, options.on_host_call, donate));
   for (const Buffer& result : results) result.state()->ready = done;
   return {done, std::move(results), compiled.assignment.partitions()};
 }

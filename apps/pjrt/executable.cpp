@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "client/donation.h"
 #include "pjrt/host_calls.h"
 #include "pjrt/shard.h"
 #include "pjrt/signal.h"
@@ -165,7 +166,7 @@ void Compilation::execute(Execute& call) const {
     arguments.push_back(argument(call, position));
   }
   LaunchOptions options{.call_site = client_.hooks().call_site(), .traced = client_.traces()};
-  options.donate = [&] {
+  const auto donate = [&] {
     consume_donations(call);
     arguments.clear();
   };
@@ -178,7 +179,7 @@ void Compilation::execute(Execute& call) const {
       if (error) calls->stop();
     };
   }
-  const Launch launch = client_.connection()->lease.launch(executable_, arguments, options);
+  const Launch launch = launch_donating(client_.connection()->lease, executable_, arguments, options, donate);
   client_.watch(launch, executable_);
 
   for (std::size_t device = 0; device < call.device_count; ++device) {

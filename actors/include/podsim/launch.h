@@ -66,10 +66,6 @@ struct LaunchOptions {
   // Runs on a thread of podsim's, one call at a time. What it throws fails the launch.
   std::function<std::vector<Tensor>(const HostCall&)> on_host_call{};
   bool traced = false;  // See Launch::timeline.
-
-  // Runs once the launch is sure to be made, and may do nothing with the pod but drop buffers. The cores may overwrite
-  // an argument whose last handle goes here, which spares a copy of an array that is updated in part.
-  std::function<void()> donate{};
 };
 
 // A launch that is under way.

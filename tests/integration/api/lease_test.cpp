@@ -1,6 +1,7 @@
 #include <csignal>
 #include <future>
 
+#include "client/donation.h"
 #include "integration/api/pods.h"
 
 namespace podsim::test {
@@ -88,7 +89,7 @@ TEST(Donation, LetsALaunchOverwriteItsArgument) {
 
   const Tensor copied = lease.launch(executable, arguments)[0].read().get();
   const Tensor overwritten =
-      lease.launch(executable, arguments, {.donate = [&] { arguments.clear(); }})[0].read().get();
+      launch_donating(lease, executable, arguments, {}, [&] { arguments.clear(); })[0].read().get();
 
   EXPECT_EQ(overwritten.values<float>()[999], 4 * 999);
   EXPECT_EQ(overwritten, copied);
