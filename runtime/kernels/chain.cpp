@@ -1,9 +1,11 @@
 #include "kernels/chain.h"
 
+#include <sys/mman.h>
 #include <xbyak/xbyak.h>
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <memory>
 #include <optional>
 
@@ -29,11 +31,11 @@ std::uint8_t predicate_of(ir::Comparison::Direction direction) {
 }
 
 // Writes `void(std::byte* const* blocks, std::int64_t count)`: a loop over whole vectors, and one over the elements
-// that are left. In a register, a pred is a mask.
+// that are left. The code runs at any address. In a register, a pred is a mask.
 class Assembler : public Xbyak::CodeGenerator {
  public:
-  Assembler(const FusedLoop& loop, std::size_t first, std::size_t end)
-      : CodeGenerator(most_bytes_an_op * (end - first + 1), Xbyak::DontSetProtectRWE),
+  Assembler(const FusedLoop& loop, std::size_t first, std::size_t end, std::span<std::uint8_t> room)
+      : CodeGenerator(room.size(), room.data()),
         loop_(loop),
         first_(first),
         end_(end),
@@ -60,11 +62,9 @@ class Assembler : public Xbyak::CodeGenerator {
       L(*label);
       dd(bits);
     }
-    setProtectModeRE();
   }
 
  private:
-  static constexpr std::size_t most_bytes_an_op = 512;
   static constexpr int spare_registers = 4;  // For three operands from memory, and a result that has no other.
   static constexpr int registers = 16;
 
@@ -186,13 +186,22 @@ class Assembler : public Xbyak::CodeGenerator {
   const Xbyak::Reg64 blocks_ = rdi, count_ = rsi, element_ = rdx;
   const std::array<Xbyak::Reg64, 11> pointers_ = {rcx, rbx, rbp, r8, r9, r10, r11, r12, r13, r14, r15};
   std::vector<std::size_t> pointed_to_;
-  const FusedLoop& loop_;  // Only while it is being made.
+  const FusedLoop& loop_;
   std::size_t first_, end_;
   std::vector<std::size_t> last_reader_;
   int lanes_ = 0;
   std::array<std::optional<std::size_t>, registers - spare_registers> held_;  // The value in each other register.
   Xbyak::Label sign_bit_, one_;
 };
+
+// A copy that can run, and never be written again. Null if the system refuses.
+std::shared_ptr<void> executable_copy(std::span<const std::uint8_t> code) {
+  void* const pages = ::mmap(nullptr, code.size(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (pages == MAP_FAILED) return nullptr;
+  std::shared_ptr<void> copy(pages, [size = code.size()](void* start) { ::munmap(start, size); });
+  std::memcpy(pages, code.data(), code.size());
+  return ::mprotect(pages, code.size(), PROT_READ | PROT_EXEC) == 0 ? copy : nullptr;
+}
 
 }  // namespace
 
@@ -205,14 +214,14 @@ bool can_chain(const FusedLoop::Op& op) {
 }
 
 Chain compile_chain(const FusedLoop& loop, std::size_t first, std::size_t end) {
-  try {
-    return [code = std::make_shared<const Assembler>(loop, first, end)](std::byte* const* blocks, std::int64_t count) {
-      code->getCode<void (*)(std::byte* const*, std::int64_t)>()(blocks, count);
-    };
-  } catch (const Xbyak::Error& error) {
-    if (error != Xbyak::ERR_CANT_ALLOC && error != Xbyak::ERR_CANT_PROTECT) throw;
-    return nullptr;
-  }
+  constexpr std::size_t most_bytes_an_op = 512;
+  std::vector<std::uint8_t> room(most_bytes_an_op * (end - first + 1));
+  const std::size_t size = Assembler(loop, first, end, room).getSize();
+  std::shared_ptr<void> code = executable_copy({room.data(), size});
+  if (!code) return nullptr;
+  return [code = std::move(code)](std::byte* const* blocks, std::int64_t count) {
+    reinterpret_cast<void (*)(std::byte* const*, std::int64_t)>(code.get())(blocks, count);
+  };
 }
 
 }  // namespace podsim::kernels

@@ -34,10 +34,8 @@ class BlockedLoop : public std::enable_shared_from_this<BlockedLoop> {
     const std::int64_t fitting = std::bit_floor<std::uint64_t>(cache_bytes / (room_width_ + memory_width_));
     block_ = std::min(round_up(std::clamp<std::int64_t>(fitting, 256, 2048), row_), count_);
     for (Gather& gather : gathers_) gather.is_steady = block_ % gather.period == 0;
-    for (std::size_t value = 0; value < homes_.size(); ++value) {
-      const Home& home = homes_[value];
-      if (home.kind != Home::Kind::room) advances_.emplace_back(value, block_ / home.span * home.width);
-    }
+    for (const Home& home : homes_)
+      advances_.push_back(home.kind == Home::Kind::room ? 0 : block_ / home.span * home.width);
   }
 
   void operator()(const Arguments& arguments) const {
@@ -106,12 +104,12 @@ class BlockedLoop : public std::enable_shared_from_this<BlockedLoop> {
   };
 
   void add_stages(const FusedLoop& loop) {
+    const auto is_uniform = [&](std::size_t value) { return loop.is_uniform(value); };
     for (std::size_t first = 0, end = 0; first < loop.ops.size(); first = end) {
       const FusedLoop::Op& op = loop.ops[first];
       while (count_ >= least_chained_elements && end < loop.ops.size() && can_chain(loop.ops[end])) ++end;
-      const bool pays =
-          end > first + 1 ||
-          (end > first && std::ranges::any_of(op.sources, [&](std::size_t value) { return loop.is_uniform(value); }));
+      // One op alone gains only by not having a block filled with its uniform operand.
+      const bool pays = end > first + 1 || (end > first && std::ranges::any_of(op.sources, is_uniform));
       if (Chain chain = pays ? compile_chain(loop, first, end) : nullptr) {
         stages_.push_back({std::move(chain)});
       } else {
@@ -189,7 +187,7 @@ class BlockedLoop : public std::enable_shared_from_this<BlockedLoop> {
         gather.view.read(arguments.inputs[gather.operand] + gather.offset, first, size, blocks[gather.value]);
       }
       for (const Stage& stage : stages_) run_stage(stage, blocks, size);
-      for (const auto& [value, bytes] : advances_) blocks[value] += bytes;
+      for (std::size_t value = 0; value < advances_.size(); ++value) blocks[value] += advances_[value];
     }
   }
 
@@ -208,8 +206,7 @@ class BlockedLoop : public std::enable_shared_from_this<BlockedLoop> {
   std::vector<Home> homes_;
   std::vector<Gather> gathers_;
   std::vector<Stage> stages_;
-  std::vector<std::pair<std::size_t, std::int64_t>>
-      advances_;  // A value, and the bytes from one of its blocks to the next.
+  std::vector<std::int64_t> advances_;  // For each value, the bytes from one of its blocks to the next.
 };
 
 }  // namespace

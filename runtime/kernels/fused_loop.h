@@ -1,5 +1,5 @@
 // Many element-wise ops in one pass over memory. A block of elements goes through all the ops while it is in the
-// first-level cache, and only the values that somebody else needs are stored.
+// first-level cache, or in registers (chain.h), and only the values that somebody else needs are stored.
 #pragma once
 
 #include <vector>

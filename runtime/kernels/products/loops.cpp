@@ -44,8 +44,7 @@ class Band {
   using Term = ListedProduct::Term;
   static constexpr int most_rows = vectors < widest_band ? 8 : 6;
   static constexpr int terms_per_prefetch = 4;
-  static constexpr int lead =
-      6;  // In terms, while gathering. More lines than that may not fit in one set of the cache.
+  static constexpr int lead = 6;  // Terms fetched ahead while gathering. More may not fit in one set of the cache.
 
  public:
   static constexpr std::int64_t width = vectors * lanes;
@@ -78,6 +77,12 @@ class Band {
   std::int64_t depth() const { return std::ssize(p_.depth); }
   const T* rhs_of(const Factors& addend) const {
     return reinterpret_cast<const T*>(addend.rhs) + column_ * p_.column_stride;
+  }
+
+  // Where one of a band's runs lies in rhs: it is a term or, if the columns are apart, part of a column.
+  std::int64_t run_offset(std::int64_t run) const {
+    const std::int64_t column = run & (width - 1);
+    return p_.column_stride == 1 ? p_.depth[run].rhs : column * p_.column_stride + run - column;
   }
 
   HWY_INLINE Vector load(const T* row, int vector) const {
@@ -137,7 +142,7 @@ class Band {
 
   template <int size>
   HWY_FLATTEN void multiply_groups(std::span<const Row> rows, Duties& duties) const {
-    const Band band = *this;  // Nothing that a store might change.
+    const Band band = *this;  // Copies stay in registers, since no store can change them.
     Duties own = duties;
     for (const Row* group = rows.data(); group != rows.data() + rows.size(); group += size) {
       const std::int64_t runs = own.gathers ? 0 : std::min(own.share, depth() - own.next_run);
@@ -149,12 +154,12 @@ class Band {
 
   template <int size>
   HWY_INLINE void multiply_group(const Row* rows, const Duties& duty) const {
-    T* targets[size];
+    T* targets[size];  // Found now: later loads may wait for a store's address.
 #pragma GCC unroll 8
     for (int row = 0; row < size; ++row) prefetch_run(targets[row] = job_.result + column_ + rows[row].result);
     Sums<size> sums;
-    Vector waiting[std::bit_width(ListedProduct::most_addends - 1)][size]
-                  [vectors];  // Sums that lack their right halves.
+    // Sums of addends that have yet to meet the other half of their pair.
+    Vector waiting[std::bit_width(ListedProduct::most_addends - 1)][size][vectors];
     int waiting_count = 0;
     for (std::size_t addend = 0;; ++addend) {
       sum_terms(rows, addend, duty, sums);
@@ -175,10 +180,10 @@ class Band {
 
   template <int size>
   HWY_INLINE void sum_terms(const Row* rows, std::size_t addend, const Duties& duty, Sums<size>& sums) const {
+    const T* const lhs = reinterpret_cast<const T*>(job_.addends[addend].lhs);
     const T* starts[size];
 #pragma GCC unroll 8
-    for (int row = 0; row < size; ++row)
-      starts[row] = reinterpret_cast<const T*>(job_.addends[addend].lhs) + rows[row].lhs;
+    for (int row = 0; row < size; ++row) starts[row] = lhs + rows[row].lhs;
     sums.for_each([](Vector& sum, int /*row*/, int /*i*/) HWY_ATTR { sum = hn::Zero(tag); });
     const T* const rhs = rhs_of(job_.addends[addend]);
     T* run = job_.panels + addend * depth() * width;
@@ -197,9 +202,8 @@ class Band {
     }
     const T* const next = rhs + width * p_.column_stride;
     for (std::int64_t i = duty.next_run, last = i + duty.share; i < last; ++i) {
-      prefetch_run(next +
-                   (p_.column_stride == 1 ? p_.depth[i].rhs : (i & (width - 1)) * p_.column_stride + (i & -width)));
-#pragma GCC unroll 1
+      prefetch_run(next + run_offset(i));
+#pragma GCC unroll 1  // Unrolled, GCC reorders it until the sums no longer fit in the registers.
       for (int k = 0; k < terms_per_prefetch; ++k, ++term, run += width) sums.add_term(starts, term->lhs, run);
     }
 #pragma GCC unroll 4
