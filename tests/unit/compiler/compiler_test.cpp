@@ -133,7 +133,8 @@ TEST(Compile, ARandomProgramGivesWhatItsOpsGiveOneByOne) {
       "{0} = f32[{3},{3}] tanh({1})",
       "{0}.c = f32[] constant(0.7) {0}.b = f32[{3},{3}] broadcast({0}.c), dimensions={{}} "
       "{0} = f32[{3},{3}] subtract({0}.b, {1})",
-      "{0}.d = f32[{3},{3}] dot({1}, {2}), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}} "
+      "{0}.c = f32[{3},1] slice({1}), slice={{[0:{3}],[0:1]}} {0}.r = f32[1,{3}] slice({2}), slice={{[0:1],[0:{3}]}} "
+      "{0}.d = f32[{3},{3}] dot({0}.c, {0}.r), lhs_contracting_dims={{1}}, rhs_contracting_dims={{0}} "
       "{0} = f32[{3},{3}] tanh({0}.d)",
       "{0} = f32[{3},{3}] transpose({1}), dimensions={{1,0}}",
       "{0} = f32[{3},{3}] reverse({1}), dimensions={{0}}",
