@@ -23,6 +23,8 @@ bool cpu_has_avx2() {
 #endif
 }
 
+constexpr std::size_t entry_offset = 16;  // A sanitizer reads the bytes before any function that is called by pointer.
+
 // The predicates of vcmpps.
 constexpr std::uint8_t unordered = 3;
 std::uint8_t predicate_of(ir::Comparison::Direction direction) {
@@ -43,6 +45,7 @@ class Assembler : public Xbyak::CodeGenerator {
     for (std::size_t op = 0; op < loop.ops.size(); ++op) {
       for (const std::size_t value : loop.ops[op].sources) last_reader_[value] = op;
     }
+    nop(entry_offset);
     Xbyak::Label loops, set_up;
     jmp(set_up, T_NEAR);  // Which pointers to load is known only afterwards.
     L(loops);
@@ -220,7 +223,8 @@ Chain compile_chain(const FusedLoop& loop, std::size_t first, std::size_t end) {
   std::shared_ptr<void> code = executable_copy({room.data(), size});
   if (!code) return nullptr;
   return [code = std::move(code)](std::byte* const* blocks, std::int64_t count) {
-    reinterpret_cast<void (*)(std::byte* const*, std::int64_t)>(code.get())(blocks, count);
+    std::byte* const entry = static_cast<std::byte*>(code.get()) + entry_offset;
+    reinterpret_cast<void (*)(std::byte* const*, std::int64_t)>(entry)(blocks, count);
   };
 }
 

@@ -150,7 +150,7 @@ TEST(ElementLoop, VectorFunctionsAreWithinThreeUnitsInTheLastPlace) {
       const Values exact = run_loop(opcode, {converted(inputs, f64)}).to_doubles();
       for (std::size_t i = 0; i < exact.size(); ++i) {
         const double rounded = static_cast<float>(exact[i]);
-        const double allowed = std::max(3 * std::ldexp(1.0, std::ilogb(rounded + 1e-300) - 23), 0x1p-126);
+        const double allowed = std::max(3 * std::exp2(std::logb(rounded + 1e-300) - 23), 0x1p-126);
         ASSERT_TRUE(std::isfinite(rounded) ? std::abs(actual[i] - exact[i]) <= allowed
                                            : is_same({actual[i]}, {rounded}))
             << to_string(opcode) << " of " << inputs.values<float>()[i] << " is " << actual[i] << ", not " << exact[i];
