@@ -96,10 +96,7 @@ class BlockedLoop : public std::enable_shared_from_this<BlockedLoop> {
   // One op, or a chain of them.
   struct Stage {
     Chain chain;
-    ElementLoop loop{};
-    VectorFold fold = nullptr;
-    float initial = 0;
-    std::vector<std::size_t> sources{};
+    FusedLoop::Op op{};
     std::size_t result = 0;
   };
 
@@ -113,7 +110,7 @@ class BlockedLoop : public std::enable_shared_from_this<BlockedLoop> {
       if (Chain chain = pays ? compile_chain(loop, first, end) : nullptr) {
         stages_.push_back({std::move(chain)});
       } else {
-        stages_.push_back({nullptr, op.loop, op.fold, op.initial, op.sources, loop.inputs.size() + first});
+        stages_.push_back({nullptr, op, loop.inputs.size() + first});
         end = first + 1;
       }
     }
@@ -127,7 +124,7 @@ class BlockedLoop : public std::enable_shared_from_this<BlockedLoop> {
   void add_input(const FusedLoop& loop, std::size_t value) {
     const FusedLoop::Input& input = loop.inputs[value];
     const std::int64_t offset = input.layout.offset * input.width;
-    const auto needs_block = [&](const Stage& stage) { return std::ranges::count(stage.sources, value) != 0; };
+    const auto needs_block = [&](const Stage& stage) { return std::ranges::count(stage.op.sources, value) != 0; };
     if (input.layout.is_dense()) {
       homes_.push_back({Home::Kind::input, input.operand, offset, input.width});
       memory_width_ += input.width;
@@ -193,11 +190,12 @@ class BlockedLoop : public std::enable_shared_from_this<BlockedLoop> {
 
   void run_stage(const Stage& stage, std::byte* const* blocks, std::int64_t size) const {
     if (stage.chain) return stage.chain(blocks, size);
+    const FusedLoop::Op& op = stage.op;
     std::array<const void*, 3> sources{};
-    std::ranges::transform(stage.sources, sources.begin(), [&](std::size_t value) { return blocks[value]; });
-    if (stage.fold == nullptr) return stage.loop(sources.data(), blocks[stage.result], size);
-    stage.fold(static_cast<const float*>(sources[0]), reinterpret_cast<float*>(blocks[stage.result]),
-               {.matrices = size / row_, .source_stride = row_, .target_stride = 1, .rows = row_}, &stage.initial);
+    std::ranges::transform(op.sources, sources.begin(), [&](std::size_t value) { return blocks[value]; });
+    if (op.fold == nullptr) return op.loop(sources.data(), blocks[stage.result], size);
+    op.fold(static_cast<const float*>(sources[0]), reinterpret_cast<float*>(blocks[stage.result]),
+            {.matrices = size / row_, .source_stride = row_, .target_stride = 1, .rows = row_}, &op.initial);
   }
 
   std::int64_t count_, row_;

@@ -52,11 +52,6 @@ inline void copy_bytes(const std::byte* source, std::byte* target, std::int64_t 
 
 constexpr std::int64_t cache_line_bytes = 64;
 
-// Starts to bring memory into the cache. It need not exist.
-inline void prefetch(const std::byte* memory, std::int64_t bytes) {
-  for (std::int64_t offset = 0; offset < bytes; offset += cache_line_bytes) __builtin_prefetch(memory + offset);
-}
-
 // For an op whose results are empty.
 inline Kernel idle_kernel() {
   return {[](const Arguments&) {}};

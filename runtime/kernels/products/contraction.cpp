@@ -227,7 +227,8 @@ struct Tile {
 
   Tile() = default;
   Tile(DType dtype, bool on_onednn, const Axes& rows, const Axes& columns, const Axes& depth, bool accumulates) {
-    on_onednn ? use_onednn(dtype, rows, columns, depth, accumulates) : use_loops(dtype, rows, columns, depth);
+    on_onednn ? use_onednn(dtype, rows, columns, depth, accumulates)
+              : use_loops(dtype, rows, columns, depth, accumulates);
   }
 
   void use_onednn(DType dtype, const Axes& rows, const Axes& columns, const Axes& depth, bool accumulates) {
@@ -241,7 +242,7 @@ struct Tile {
     if (accumulates) multiply[1] = onednn_product(dtype, product);
   }
 
-  void use_loops(DType dtype, const Axes& rows, const Axes& columns, const Axes& depth) {
+  void use_loops(DType dtype, const Axes& rows, const Axes& columns, const Axes& depth, bool accumulates) {
     using enum Matrix::Needs;
     const bool turns = turns_in_loop(dtype, columns, depth);
     if (gains_by_packing_lhs(rows, columns, depth)) lhs = {rows, depth, &Axis::lhs, byte_width(dtype), dense_rows};
@@ -252,10 +253,9 @@ struct Tile {
                                                    list_offsets(rows, &Axis::result, result, width));
     const auto terms = paired<ListedProduct::Term>(list_offsets(depth, &Axis::lhs, lhs, 1),
                                                    list_offsets(depth, &Axis::rhs, rhs, width));
-    for (const bool accumulates : {false, true}) {
-      multiply[accumulates ? 1 : 0] = [=, loop = find_product_loop(dtype),
-                                       is_inner = is_inner_product(columns, depth)](auto... arrays) {
-        loop({starts, terms, width, accumulates, is_inner, column_stride}, arrays...);
+    for (int i = 0; i <= (accumulates ? 1 : 0); ++i) {
+      multiply[i] = [=, loop = find_product_loop(dtype), is_inner = is_inner_product(columns, depth)](auto... arrays) {
+        loop({starts, terms, width, i == 1, is_inner, column_stride}, arrays...);
       };
     }
   }
@@ -338,7 +338,6 @@ class TiledContraction {
     }
   }
 
-  bool sums_in_one_go() const { return depth_.count() == 1; }
   std::int64_t tile_rows() const { return size_of(rows_.piece(false)); }
 
  private:
@@ -386,8 +385,10 @@ Pieces split_into_rows(const Contraction& c, const Operands& operands) {
     for (std::size_t i = 0; i < count; ++i) addends[i] = operands.in(inputs.subspan(2 * i));
     tiled->run_tiles({addends.data(), count}, piece, index, 1, index * elements);
   };
-  const std::size_t fitting = tiled->sums_in_one_go() ? 2 * ListedProduct::best_depth / size_of(c.depth) : 1;
-  return {elements * std::int64_t{sizeof(float)}, make, std::min(fitting, ListedProduct::most_addends)};
+  // Several fit only if each is shallow enough to be summed in one tile.
+  const std::size_t fitting = 2 * ListedProduct::best_depth / size_of(c.depth);
+  return {elements * std::int64_t{sizeof(float)}, make,
+          std::clamp<std::size_t>(fitting, 1, ListedProduct::most_addends)};
 }
 
 }  // namespace
